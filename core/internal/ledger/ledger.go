@@ -1,0 +1,190 @@
+// Package ledger remembers when each tag was last invalidated. An entry is stamped before its
+// fill begins, and is valid while none of its tags has a later mark. So invalidating costs
+// the same for one entry as for a million, and also reaches fills in flight.
+package ledger
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/avalanche/avalanche/core/internal/clock"
+)
+
+// Generation is how many tags are remembered at least. At most four times as many are.
+const Generation = 1 << 17
+
+// Seq orders marks and stamps within a process. It is also the clock's reading at the mark.
+type Seq int64
+
+// Verdict is what the ledger knows of an entry.
+type Verdict uint8
+
+// From best to worst.
+const (
+	Valid   Verdict = iota
+	Suspect         // no mark, but some may have been missed
+	Expired         // may be served as stale
+	Removed
+)
+
+// softly turns a tag into the one under which its soft marks are kept.
+const softly Tag = 0x9e3779b97f4a7c15
+
+// Ledger is safe for concurrent use.
+type Ledger struct {
+	clock clock.Clock
+	last  atomic.Int64
+	full  chan struct{}
+
+	mu            sync.RWMutex
+	recent, older map[Tag]Seq
+	olderEnd      Seq // the last mark in older
+	forgotten     Seq // marks up to here are gone
+	broken        Seq // marks before this may be missing
+}
+
+// New makes an empty ledger.
+func New(c clock.Clock) *Ledger {
+	return &Ledger{clock: c, recent: map[Tag]Seq{}, full: make(chan struct{}, 1)}
+}
+
+// Now is the stamp for a fill that begins now.
+func (l *Ledger) Now() Seq { return Seq(l.last.Load()) }
+
+// Change is one invalidation.
+type Change struct {
+	Tag    Tag
+	Family Family
+	Kind   Kind
+}
+
+// Kind says what a Change does. The values are part of the stored format.
+type Kind byte
+
+// Each of the first three also admits the tag to its family's Bloom filter.
+const (
+	Remove Kind = 1 + iota
+	Expire
+	Admit // changes no entry
+	Break // invalidations were lost
+	Poke  // the switches have changed
+)
+
+// Apply records changes under one new Seq.
+func (l *Ledger) Apply(changes []Change) Seq {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	seq := max(l.Now()+1, Seq(l.clock.Now()))
+	for _, c := range changes {
+		switch c.Kind {
+		case Remove:
+			l.mark(c.Tag, seq)
+		case Expire:
+			l.mark(c.Tag^softly, seq)
+		case Break:
+			l.broken = seq
+		}
+	}
+	l.last.Store(int64(seq))
+	return seq
+}
+
+func (l *Ledger) mark(tag Tag, seq Seq) {
+	l.recent[tag] = seq
+	switch len(l.recent) {
+	case Generation:
+		select {
+		case l.full <- struct{}{}:
+		default:
+		}
+	case 2 * Generation: // the owner has fallen behind, and the bound comes first
+		l.rotate(seq)
+	}
+}
+
+// Full signals that the owner should call Rotate.
+func (l *Ledger) Full() <-chan struct{} { return l.full }
+
+// Rotate forgets the older generation of marks. Before that, recheck must Check every entry
+// worth keeping, because a stamp from before the forgotten marks can no longer be verified.
+func (l *Ledger) Rotate(recheck func()) {
+	began := l.Now()
+	recheck()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.recent) >= Generation && l.olderEnd <= began {
+		l.rotate(l.Now())
+	}
+}
+
+func (l *Ledger) rotate(end Seq) {
+	l.forgotten = l.olderEnd
+	l.older, l.olderEnd = l.recent, end
+	l.recent = map[Tag]Seq{}
+}
+
+// Stamp is an entry's place in the ledger.
+type Stamp struct {
+	filled  Seq
+	clean   atomic.Int64 // the last Seq at which the entry was Valid
+	present atomic.Int64 // the last Seq at which it was not Removed
+	expired atomic.Int64 // the first soft mark that was found
+}
+
+// Set records the Seq from before the fill.
+func (s *Stamp) Set(seq Seq) {
+	s.filled = seq
+	s.clean.Store(-1)
+	s.present.Store(int64(seq))
+}
+
+// Filled is the Seq given to Set.
+func (s *Stamp) Filled() Seq { return s.filled }
+
+// ExpiredAt is when an Expired entry became so.
+func (s *Stamp) ExpiredAt() time.Duration { return time.Duration(s.expired.Load()) }
+
+// Check judges an entry. While nothing is invalidated it costs two atomic loads.
+func (l *Ledger) Check(s *Stamp, tags []Tag) Verdict {
+	if s.clean.Load() == l.last.Load() {
+		return Valid
+	}
+	return l.check(s, tags)
+}
+
+func (l *Ledger) check(s *Stamp, tags []Tag) Verdict {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	since, now := Seq(s.present.Load()), l.last.Load()
+	if since < l.forgotten {
+		return Removed
+	}
+	if since < Seq(now) {
+		for _, tag := range tags {
+			if l.lastMark(tag, since) > since {
+				return Removed
+			}
+			if at := l.lastMark(tag^softly, since); at > since {
+				s.expired.CompareAndSwap(0, int64(at))
+			}
+		}
+		s.present.Store(now)
+	}
+	switch {
+	case s.expired.Load() != 0:
+		return Expired
+	case s.filled < l.broken:
+		return Suspect
+	}
+	s.clean.Store(now)
+	return Valid
+}
+
+// lastMark may leave out marks that are no later than since.
+func (l *Ledger) lastMark(tag Tag, since Seq) Seq {
+	if seq, ok := l.recent[tag]; ok || since >= l.olderEnd {
+		return seq
+	}
+	return l.older[tag]
+}
