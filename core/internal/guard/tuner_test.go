@@ -1,0 +1,201 @@
+package guard
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/avalanche/avalanche/core/internal/clock"
+	"github.com/avalanche/avalanche/internal/simorigin"
+)
+
+var seeds = flag.Int("seeds", 1, "runs of each simulation of the cap")
+
+const ms = time.Millisecond
+
+// A trial offers open-loop load to cold caps under simulated time.
+type trial struct {
+	perSecond float64
+	length    time.Duration
+	deadline  time.Duration
+	instances int
+	outcome   Outcome
+	origin    *simorigin.Origin
+	work      func(r *rand.Rand, at time.Duration) time.Duration
+	each      func(at time.Duration, limit int)
+}
+
+type tally struct {
+	inTime, shed int
+	longestWait  time.Duration
+}
+
+func (tr trial) run(seed int) (got tally) {
+	var mu sync.Mutex
+	var wg sync.WaitGroup
+	c, r := clock.New(), rand.New(rand.NewPCG(uint64(seed), 1))
+	guards := make([]Guard, max(1, tr.instances))
+	for i := range guards {
+		guards[i].Lane = NewCap(c, 0).Lane(0)
+	}
+	for c.Now() < tr.length {
+		time.Sleep(time.Duration(r.ExpFloat64() / tr.perSecond * float64(time.Second)))
+		asked, g := c.Now(), &guards[r.IntN(len(guards))]
+		work := tr.work(r, asked)
+		if limit, _, _ := g.Lane.Load(); tr.each != nil {
+			tr.each(asked, limit)
+		}
+		wg.Go(func() {
+			ctx, cancel := context.WithTimeout(context.Background(), tr.deadline)
+			defer cancel()
+			permit, err := g.Enter(ctx, Ask{})
+			waited := c.Now() - asked
+			if err == nil {
+				tr.origin.Do(work)
+				permit.Leave(max(Succeeded, tr.outcome))
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			got.longestWait = max(got.longestWait, waited)
+			if err != nil {
+				got.shed++
+			} else if ctx.Err() == nil && c.Now() <= tr.length {
+				got.inTime++
+			}
+		})
+	}
+	wg.Wait()
+	time.Sleep(time.Second)
+	return got
+}
+
+func simulate(t *testing.T, name string, body func(t *testing.T, seed int)) {
+	t.Run(name, func(t *testing.T) {
+		for seed := range *seeds {
+			t.Run("", func(t *testing.T) { synctest.Test(t, func(t *testing.T) { body(t, seed) }) })
+		}
+	})
+}
+
+func TestAnOverloadedOriginStaysNearItsBest(t *testing.T) {
+	for _, c := range []struct {
+		best, instances int
+		work            time.Duration
+		thrash          float64
+		uneven          bool
+		outcome         Outcome
+		atLeast         float64
+	}{
+		{best: 8, work: 20 * ms, thrash: 1, atLeast: 0.85},
+		{best: 8, work: 10 * ms, thrash: 2, atLeast: 0.8},
+		{best: 8, work: 20 * ms, thrash: 0, atLeast: 0.85},
+		{best: 8, work: 20 * ms, thrash: 1, uneven: true, atLeast: 0.7},
+		{best: 8, work: 20 * ms, thrash: 1, outcome: NotFound, atLeast: 0.85},
+		{best: 8, work: 100 * ms, thrash: 1, atLeast: 0.7},
+		{best: 2, work: 10 * ms, thrash: 1, atLeast: 0.65},
+		{best: 5, work: 20 * ms, thrash: 1, atLeast: 0.75},
+		{best: 20, work: 40 * ms, thrash: 1, atLeast: 0.75},
+		{best: 50, work: 50 * ms, thrash: 1, atLeast: 0.75},
+		{best: 32, work: 50 * ms, thrash: 1, instances: 4, atLeast: 0.7},
+		{best: 16, work: 20 * ms, thrash: 1, instances: 4, atLeast: 0.7},
+		{best: 32, work: 50 * ms, thrash: 0.5, instances: 4, uneven: true, atLeast: 0.3},
+	} {
+		simulate(t, fmt.Sprintf("%+v", c), func(t *testing.T, seed int) {
+			capacity := float64(c.best) / c.work.Seconds()
+			got := trial{
+				perSecond: 5 * capacity, length: 15 * time.Second, deadline: time.Second,
+				instances: c.instances, outcome: c.outcome, origin: simorigin.New(c.best, c.thrash),
+				work: func(r *rand.Rand, _ time.Duration) time.Duration {
+					if c.uneven {
+						return time.Duration(r.ExpFloat64() * float64(c.work))
+					}
+					return time.Duration((0.9 + 0.2*r.Float64()) * float64(c.work))
+				},
+			}.run(seed)
+			share := float64(got.inTime) / (15 * capacity)
+			t.Logf("seed %d: %.0f%% of capacity", seed, 100*share)
+			if share < c.atLeast {
+				t.Errorf("want %.0f%%", 100*c.atLeast)
+			}
+		})
+	}
+}
+
+func TestAHealthyOriginLosesNothing(t *testing.T) {
+	mix := func(share float64, slow time.Duration) func(*rand.Rand, time.Duration) time.Duration {
+		return func(r *rand.Rand, _ time.Duration) time.Duration {
+			if r.Float64() < share {
+				return slow
+			}
+			return 5 * ms
+		}
+	}
+	from := func(first, then time.Duration) func(*rand.Rand, time.Duration) time.Duration {
+		return func(_ *rand.Rand, at time.Duration) time.Duration {
+			if at > 3*time.Second {
+				return then
+			}
+			return first
+		}
+	}
+	for name, work := range map[string]func(*rand.Rand, time.Duration) time.Duration{
+		"200ms":          mix(1, 200*ms),
+		"3s":             mix(1, 3*time.Second),
+		"5% take 1s":     mix(0.05, time.Second),
+		"20% take 3s":    mix(0.2, 3*time.Second),
+		"50% take 300ms": mix(0.5, 300*ms),
+		"20ms to 200ms":  from(20*ms, 200*ms),
+		"200ms to 600ms": from(200*ms, 600*ms),
+		"5ms to 1s":      from(5*ms, time.Second),
+		"2 to 500ms": func(r *rand.Rand, _ time.Duration) time.Duration {
+			return 2*ms + time.Duration(r.Int64N(int64(498*ms)))
+		},
+		"a pause": func(_ *rand.Rand, at time.Duration) time.Duration {
+			if at > 3*time.Second && at < 3500*ms {
+				return 3550*ms - at
+			}
+			return 50 * ms
+		},
+	} {
+		simulate(t, name, func(t *testing.T, seed int) {
+			got := trial{perSecond: 1000, length: 8 * time.Second, deadline: time.Minute, origin: simorigin.New(1e9, 0), work: work}.run(seed)
+			t.Logf("seed %d: longest wait %v", seed, got.longestWait.Round(ms))
+			if got.shed > 0 {
+				t.Errorf("%d shed", got.shed)
+			}
+		})
+	}
+}
+
+func TestTheCapFollowsACollapseAndARecovery(t *testing.T) {
+	for _, work := range []time.Duration{20 * ms, 200 * ms} {
+		simulate(t, work.String(), func(t *testing.T, seed int) {
+			const collapse, recovery = 4 * time.Second, 16 * time.Second
+			origin := simorigin.New(1000, 0.3)
+			time.AfterFunc(collapse, func() { origin.Resize(8) })
+			time.AfterFunc(recovery, func() { origin.Resize(1000) })
+			var fell, rose time.Duration
+			trial{
+				perSecond: 1000, length: 26 * time.Second, deadline: time.Second, origin: origin,
+				work: func(*rand.Rand, time.Duration) time.Duration { return work },
+				each: func(at time.Duration, limit int) {
+					if at > collapse && at < recovery && limit > 16 && fell+time.Second > at-collapse {
+						fell = at - collapse
+					}
+					if at > recovery && float64(limit) < 1000*work.Seconds() {
+						rose = at - recovery
+					}
+				},
+			}.run(seed)
+			t.Logf("seed %d: down in %v, up in %v", seed, fell.Round(ms), rose.Round(ms))
+			if fell > 5*time.Second || rose > 8*time.Second {
+				t.Error("too slow")
+			}
+		})
+	}
+}
