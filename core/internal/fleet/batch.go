@@ -1,0 +1,167 @@
+package fleet
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+const (
+	// Two pipelines keep Redis busy while we read a reply. More would only make each smaller.
+	busyPipelines = 2
+	maxPipelines  = 8
+	// Keys in one MGET, so that no single command keeps Redis from its other clients.
+	keysPerRead = 64
+)
+
+// The batcher sends the commands of concurrent callers as one pipeline. A lone caller's go at once.
+type batcher struct {
+	mu      sync.Mutex
+	open    *batch
+	sending int // goroutines at work
+	stuck   int // of those, the ones that are past the budget
+}
+
+type batch struct {
+	keys     []string
+	commands []func(context.Context, redis.Pipeliner)
+	timer    *time.Timer
+	done     chan struct{}
+
+	// Guarded by the batcher's mutex until done is closed.
+	sent, settled bool
+	values        []string
+	err           error
+}
+
+// join adds to the open batch, and returns it with the index of keys' first value.
+func (f *Fleet) join(keys []Key, commands func(context.Context, redis.Pipeliner)) (b *batch, first int) {
+	q := &f.batches
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if b = q.open; b == nil {
+		b = &batch{done: make(chan struct{})}
+		b.timer = time.AfterFunc(f.Budget, func() { f.settle(b, nil, errTimeout) })
+		q.open = b
+	}
+	first = len(b.keys)
+	for _, key := range keys {
+		b.keys = append(b.keys, string(key))
+	}
+	if commands != nil {
+		b.commands = append(b.commands, commands)
+	}
+	if q.sending-q.stuck < busyPipelines && q.sending < maxPipelines {
+		q.sending++
+		f.tasks.Go(f.drain)
+	}
+	return b, first
+}
+
+func (f *Fleet) wait(b *batch, left *Allowance) error {
+	if began := f.Clock.Now(); time.Duration(*left) > f.Budget*9/10 {
+		<-b.done // the batch's own timer will do
+		*left -= Allowance(f.Clock.Now() - began)
+	} else if !f.await(b.done, left) {
+		return errTimeout
+	}
+	return b.err
+}
+
+// do runs commands in the next batch and waits for them.
+func (f *Fleet) do(left *Allowance, commands func(context.Context, redis.Pipeliner)) error {
+	if *left <= 0 {
+		return errAway
+	}
+	b, _ := f.join(nil, commands)
+	return f.wait(b, left)
+}
+
+func (f *Fleet) drain() {
+	q := &f.batches
+	for {
+		q.mu.Lock()
+		b := q.open
+		if b == nil {
+			q.sending--
+			q.mu.Unlock()
+			return
+		}
+		q.open, b.sent = nil, true
+		q.mu.Unlock()
+
+		values, err := f.execute(b)
+		b.timer.Stop()
+		if !f.settle(b, values, err) {
+			q.mu.Lock()
+			q.stuck--
+			q.mu.Unlock()
+		}
+	}
+}
+
+// settle gives the batch its result, unless it has one.
+func (f *Fleet) settle(b *batch, values []string, err error) bool {
+	q := &f.batches
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if b.settled {
+		return false
+	}
+	if !b.sent {
+		q.open = nil
+	} else if errors.Is(err, errTimeout) {
+		q.stuck++
+	}
+	b.settled, b.values, b.err = true, values, err
+	f.record(err)
+	close(b.done)
+	return true
+}
+
+func (f *Fleet) execute(b *batch) ([]string, error) {
+	// Not f.ctx: what was stored just before Close should still arrive.
+	ctx, cancel := context.WithTimeout(context.Background(), f.patience())
+	defer cancel()
+	perRead := keysPerRead
+	if _, standalone := f.Client.(*redis.Client); !standalone {
+		perRead = 1 // an MGET can't span hash slots
+	}
+	pipe := f.Client.Pipeline()
+	var reads []*redis.SliceCmd
+	for i := 0; i < len(b.keys); i += perRead {
+		reads = append(reads, pipe.MGet(ctx, b.keys[i:min(i+perRead, len(b.keys))]...))
+	}
+	for _, add := range b.commands {
+		add(ctx, pipe)
+	}
+	if _, err := pipe.Exec(ctx); err != nil {
+		return nil, err
+	}
+	values := make([]string, 0, len(b.keys))
+	for _, read := range reads {
+		for _, reply := range read.Val() {
+			value, _ := reply.(string)
+			values = append(values, value)
+		}
+	}
+	if len(values) != len(b.keys) {
+		return nil, errors.New("redis answered MGET with the wrong number of values")
+	}
+	return values, nil
+}
+
+// Get reads keys in one round trip per node. A missing key's value is empty.
+func (f *Fleet) Get(left *Allowance, keys ...Key) ([]string, error) {
+	if *left <= 0 {
+		return nil, errAway
+	}
+	b, first := f.join(keys, nil)
+	if err := f.wait(b, left); err != nil {
+		return nil, err
+	}
+	return b.values[first : first+len(keys)], nil
+}

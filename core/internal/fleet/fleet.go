@@ -1,0 +1,207 @@
+// Package fleet is everything that instances share through Redis: entries, leases, the
+// invalidation log, counters and switches. No caller waits on Redis for longer than the
+// budget, whatever the client's own timeouts are.
+package fleet
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/base64"
+	"errors"
+	"math/rand/v2"
+	"net/url"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/avalanche/avalanche/core/internal/clock"
+	"github.com/avalanche/avalanche/core/internal/ledger"
+)
+
+var (
+	errAway    = errors.New("redis is away")
+	errTimeout = errors.New("redis did not answer in time")
+)
+
+const (
+	// After this many failures in a row, requests leave Redis alone for pause.
+	failuresToPause = 3
+	pause           = time.Second
+	// Calls that we stop waiting for still hold a connection, so only a few may be under way.
+	maxSlowCalls = 8
+	closeWait    = time.Second
+)
+
+// Options has no defaults of its own.
+type Options struct {
+	Client    redis.UniversalClient
+	Namespace string
+	Budget    time.Duration
+	Clock     clock.Clock
+	// Apply records changes from the log in this process.
+	Apply func([]ledger.Change) ledger.Seq
+	// OnChange is called with the cause when Redis goes away, and with nil when it is back.
+	OnChange func(error)
+}
+
+// Fleet is one instance's connection to the others.
+type Fleet struct {
+	Options
+	prefix string // of every key
+	shared string // of the keys that are in the log's hash slot
+	ctx    context.Context
+	cancel context.CancelFunc
+	tasks  sync.WaitGroup
+	slow   chan struct{}
+
+	following   atomic.Bool
+	failures    atomic.Int32
+	pausedUntil atomic.Int64
+	settled     chan struct{} // closed once the first contact has worked or failed
+
+	batches  batcher
+	log      follower
+	outbox   outbox
+	notices  notices
+	presence presence
+	counter  counter
+}
+
+// New prepares a fleet, which does nothing until Start.
+func New(o Options) *Fleet {
+	f := &Fleet{Options: o, slow: make(chan struct{}, maxSlowCalls), settled: make(chan struct{})}
+	f.ctx, f.cancel = context.WithCancel(context.Background())
+	f.prefix = "avalanche:" + url.QueryEscape(o.Namespace) + ":"
+	f.shared = string(f.Key(o.Namespace)) + ":"
+	f.log.init()
+	f.outbox.init()
+	f.presence.id = newID()
+	return f
+}
+
+// Start begins to follow the log, without waiting for Redis.
+func (f *Fleet) Start() {
+	f.tasks.Go(f.follow)
+	f.tasks.Go(f.send)
+	f.tasks.Go(f.listen)
+}
+
+// Close sends what is still queued, if it can, and stops. A call stuck on a frozen
+// server outlives it until the client's own timeout.
+func (f *Fleet) Close() {
+	f.flushOutbox()
+	f.leave()
+	f.cancel()
+	done := make(chan struct{})
+	go func() { f.tasks.Wait(); close(done) }()
+	select {
+	case <-done:
+	case <-time.After(closeWait):
+	}
+}
+
+// Key is a Redis key. Its hash tag holds a hash, never a user's text.
+type Key string
+
+// Key hashes text into the namespace.
+func (f *Fleet) Key(text string) Key {
+	sum := sha256.Sum256([]byte(text))
+	key := append(append(make([]byte, 0, 128), f.prefix...), '{')
+	return Key(append(base64.RawURLEncoding.AppendEncode(key, sum[:24]), '}'))
+}
+
+func newID() uint64 { return rand.Uint64() | 1 }
+
+// Up reports whether Redis may be used now. A nil Fleet is never up.
+func (f *Fleet) Up() bool {
+	return f != nil && f.following.Load() && int64(f.Clock.Now()) >= f.pausedUntil.Load()
+}
+
+// Settled is closed once the first contact with Redis has worked or failed.
+func (f *Fleet) Settled() <-chan struct{} { return f.settled }
+
+// Allowance is the time that one request may still spend waiting on Redis.
+type Allowance time.Duration
+
+// Begin returns a request's allowance, which is 0 if Redis is not to be used.
+func (f *Fleet) Begin() Allowance {
+	if f == nil {
+		return 0
+	}
+	left := Allowance(f.Budget)
+	select {
+	case <-f.settled:
+	default:
+		f.await(f.settled, &left)
+	}
+	if !f.Up() {
+		return 0
+	}
+	return left
+}
+
+func (f *Fleet) await(done <-chan struct{}, left *Allowance) bool {
+	began := f.Clock.Now()
+	defer func() { *left -= Allowance(f.Clock.Now() - began) }()
+	timer := time.NewTimer(time.Duration(*left))
+	defer timer.Stop()
+	select {
+	case <-done:
+		return true
+	case <-timer.C:
+		return false
+	}
+}
+
+// record is the breaker. Even one failure pauses for a budget, so that the request
+// that met it does not wait a second time on its next step.
+func (f *Fleet) record(err error) {
+	if err == nil {
+		f.failures.Store(0)
+		return
+	}
+	rest := f.Budget
+	if f.failures.Add(1) >= failuresToPause {
+		rest = pause
+	}
+	f.pausedUntil.Store(int64(f.Clock.Now() + rest))
+	f.reloadSlots()
+}
+
+// reloadSlots makes a Cluster client look for a new master now, instead of at its next interval.
+func (f *Fleet) reloadSlots() {
+	if cluster, ok := f.Client.(*redis.ClusterClient); ok && f.ctx.Err() == nil {
+		cluster.ReloadState(f.ctx)
+	}
+}
+
+// within runs a background call and stops waiting for it after limit. A default
+// client ignores its context while it reads from a frozen server.
+func within[T any](f *Fleet, limit time.Duration, call func(context.Context) (T, error)) (zero T, err error) {
+	ctx, cancel := context.WithTimeout(f.ctx, limit)
+	defer cancel()
+	select {
+	case f.slow <- struct{}{}:
+	case <-ctx.Done():
+		return zero, errTimeout
+	}
+	var value T
+	var callErr error
+	done := make(chan struct{})
+	f.tasks.Go(func() {
+		value, callErr = call(ctx)
+		<-f.slow
+		close(done)
+	})
+	select {
+	case <-done:
+		return value, callErr
+	case <-ctx.Done():
+		return zero, errTimeout
+	}
+}
+
+// patience is the limit for calls that no request waits for.
+func (f *Fleet) patience() time.Duration { return max(500*time.Millisecond, 2*f.Budget) }

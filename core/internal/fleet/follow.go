@@ -1,0 +1,255 @@
+package fleet
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/avalanche/avalanche/core/internal/clock"
+	"github.com/avalanche/avalanche/core/internal/ledger"
+)
+
+const (
+	retryEvery     = 200 * time.Millisecond
+	blockFor       = 200 * time.Millisecond
+	recordsPerRead = 2000
+
+	// Current may rely on a look at the log that is this old: half of the 50 ms that we promise.
+	confirmedFor = 25 * time.Millisecond
+	// After an outage, the others need a moment to send what they had queued.
+	recoveryGrace = 2 * time.Second
+)
+
+// The follower applies the log's records in order.
+type follower struct {
+	mu            sync.RWMutex
+	at            Position
+	moved         chan struct{} // closed and replaced when at changes
+	recent, older map[uint64]ledger.Seq
+
+	confirming sync.Mutex
+	doubtUntil atomic.Int64
+	trustUntil atomic.Int64
+
+	// Owned by the following goroutine.
+	target   uint64 // we have caught up at this id
+	nextBeat time.Duration
+	rewound  bool
+	faulty   bool
+}
+
+func (l *follower) init() {
+	l.moved, l.recent = make(chan struct{}), map[uint64]ledger.Seq{}
+}
+
+func (f *Fleet) logKey() string { return f.shared + "log" }
+
+func (f *Fleet) follow() {
+	l := &f.log
+	settle := sync.OnceFunc(func() { close(f.settled) })
+	defer settle()
+	for f.ctx.Err() == nil {
+		err := f.step()
+		switch {
+		case f.ctx.Err() != nil:
+		case err != nil:
+			f.following.Store(false)
+			f.reloadSlots()
+			if !l.faulty {
+				f.OnChange(err)
+			}
+			l.faulty, l.nextBeat = true, 0
+			settle()
+			clock.Sleep(f.ctx, retryEvery)
+		case !f.following.Load() && l.at.ID >= l.target:
+			f.resume()
+			settle()
+		}
+	}
+}
+
+func (f *Fleet) resume() {
+	l := &f.log
+	if l.faulty || l.rewound {
+		l.doubtUntil.Store(int64(f.Clock.Now() + recoveryGrace))
+		f.notices.resubscribe()
+	}
+	f.failures.Store(0)
+	f.pausedUntil.Store(0)
+	f.following.Store(true)
+	f.outbox.resume(l.rewound, f.Clock.Now())
+	if l.faulty {
+		f.OnChange(nil)
+	}
+	l.faulty, l.rewound = false, false
+}
+
+func (f *Fleet) step() error {
+	l := &f.log
+	if f.Clock.Now() >= l.nextBeat {
+		head, err := f.heartbeat()
+		if err != nil {
+			return err
+		}
+		l.target, l.nextBeat = head.ID, f.Clock.Now()+beatEvery
+		if head.ID < l.at.ID || head.ID == l.at.ID && head != l.at {
+			f.rewind()
+		}
+		return nil
+	}
+	args := &redis.XReadArgs{Streams: []string{f.logKey(), strconv.FormatUint(l.at.ID, 10) + "-0"}, Count: recordsPerRead, Block: blockFor}
+	streams, err := within(f, blockFor+f.patience(), func(ctx context.Context) ([]redis.XStream, error) {
+		return f.Client.XRead(ctx, args).Result()
+	})
+	if errors.Is(err, redis.Nil) {
+		return nil
+	}
+	for _, stream := range streams {
+		f.take(stream.Messages)
+	}
+	return err
+}
+
+func (f *Fleet) take(messages []redis.XMessage) {
+	l := &f.log
+	for _, message := range messages {
+		r := recordOf(message)
+		if l.at != (Position{}) && r.before != l.at.Nonce {
+			f.rewind()
+			return
+		}
+		if l.at == (Position{}) && l.faulty && len(l.recent) == 0 {
+			// We started without Redis. The log may no longer reach back to our first fills.
+			f.Apply([]ledger.Change{{Kind: ledger.Break}})
+		}
+		seq, seen := l.seqOf(r.Nonce)
+		if !seen {
+			seq = f.Apply(r.changes)
+		}
+		if slices.ContainsFunc(r.changes, func(c ledger.Change) bool { return c.Kind == ledger.Poke }) {
+			l.nextBeat = 0
+		}
+		l.advance(r.Position, seq)
+		f.outbox.heard(r.Nonce, f.Clock.Now())
+	}
+	l.wake()
+}
+
+// rewind starts again from the oldest record, after the log was lost, trimmed past us or rolled back.
+func (f *Fleet) rewind() {
+	l := &f.log
+	f.following.Store(false)
+	f.Apply([]ledger.Change{{Kind: ledger.Break}})
+	f.outbox.doubt()
+	l.mu.Lock()
+	l.at = Position{}
+	l.mu.Unlock()
+	l.rewound, l.nextBeat, l.target = true, 0, max(l.target, 1)
+}
+
+func (l *follower) advance(to Position, seq ledger.Seq) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.recent) >= ledger.Generation {
+		l.older, l.recent = l.recent, map[uint64]ledger.Seq{}
+	}
+	l.at = to
+	if to.Nonce != 0 {
+		l.recent[to.Nonce] = seq
+	}
+}
+
+func (l *follower) wake() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	close(l.moved)
+	l.moved = make(chan struct{})
+}
+
+func (l *follower) seqOf(nonce uint64) (ledger.Seq, bool) {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	seq, ok := l.recent[nonce]
+	if !ok {
+		seq, ok = l.older[nonce]
+	}
+	return seq, ok
+}
+
+// Position is the stamp for a fill that begins now.
+func (f *Fleet) Position() Position {
+	if f == nil {
+		return Position{}
+	}
+	f.log.mu.RLock()
+	defer f.log.mu.RUnlock()
+	return f.log.at
+}
+
+// reach waits, briefly, until the log has been read up to id.
+func (f *Fleet) reach(id uint64, left *Allowance) bool {
+	share := min(*left, Allowance(confirmedFor))
+	*left -= share
+	defer func() { *left += share }()
+	for {
+		f.log.mu.RLock()
+		at, moved := f.log.at.ID, f.log.moved
+		f.log.mu.RUnlock()
+		if at >= id {
+			return true
+		}
+		if !f.await(moved, &share) {
+			return false
+		}
+	}
+}
+
+// Locate turns another instance's stamp into one of ours. It fails for a position that is
+// older than the log, or belongs to a history that was lost.
+func (f *Fleet) Locate(p Position, left *Allowance) (ledger.Seq, bool) {
+	if seq, ok := f.log.seqOf(p.Nonce); ok || !f.reach(p.ID, left) {
+		return seq, ok
+	}
+	return f.log.seqOf(p.Nonce)
+}
+
+// Current reports whether every invalidation made more than a moment ago has been applied here.
+// It asks Redis at most 40 times a second, however often it is called.
+func (f *Fleet) Current() bool {
+	l := &f.log
+	if int64(f.Clock.Now()) < l.trustUntil.Load() {
+		return true
+	}
+	l.confirming.Lock()
+	defer l.confirming.Unlock()
+	now := f.Clock.Now()
+	if int64(now) < l.trustUntil.Load() {
+		return true
+	}
+	if !f.Up() || int64(now) < l.doubtUntil.Load() {
+		return false
+	}
+	var last *redis.XMessageSliceCmd
+	left := Allowance(f.Budget)
+	err := f.do(&left, func(ctx context.Context, pipe redis.Pipeliner) {
+		last = pipe.XRevRangeN(ctx, f.logKey(), "+", "-", 1)
+	})
+	current := err == nil && len(last.Val()) == 1
+	if current {
+		head := recordOf(last.Val()[0]).Position
+		_, current = f.Locate(head, &left)
+		current = current && f.Up()
+	}
+	if current {
+		l.trustUntil.Store(int64(now + confirmedFor))
+	} else {
+		l.doubtUntil.Store(int64(f.Clock.Now() + confirmedFor))
+	}
+	return current
+}

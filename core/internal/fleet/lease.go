@@ -1,0 +1,130 @@
+package fleet
+
+import (
+	"context"
+	"encoding/binary"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+const (
+	leaseLife  = time.Second
+	renewEvery = leaseLife / 4
+
+	// VersionLength is how many leading bytes of a value tell it from every other value of its key.
+	VersionLength = 9
+)
+
+// The scripts are sent whole: in a pipeline EVALSHA can't recover from a restart.
+// A lease is its holder's token, and one more byte once somebody waits for it.
+// A holder's own token is accepted, because the client may send a command twice.
+const (
+	acquireScript = `
+local version = redis.pcall('GETRANGE', KEYS[1], 0, 8)
+if type(version) == 'string' and version ~= '' and version ~= ARGV[3] then return redis.call('GET', KEYS[1]) end
+local lease = redis.call('GET', KEYS[2])
+if not lease then redis.call('SET', KEYS[2], ARGV[1], 'PX', ARGV[2]) return 1 end
+if lease:sub(1, 8) == ARGV[1] then return 1 end
+if #lease == 8 then redis.call('APPEND', KEYS[2], 'w') end
+return 0`
+	renewScript = `
+if (redis.call('GET', KEYS[1]) or ''):sub(1, 8) == ARGV[1] then redis.call('PEXPIRE', KEYS[1], ARGV[2]) end
+return 0`
+	finishScript = `
+local lease = redis.call('GET', KEYS[2]) or ''
+if lease:sub(1, 8) ~= ARGV[1] then return 0 end
+if ARGV[2] ~= '' then redis.pcall('SET', KEYS[1], ARGV[2], 'PX', ARGV[3]) end
+redis.call('DEL', KEYS[2])
+if #lease > 8 then redis.pcall('PUBLISH', ARGV[4], ARGV[5]) end
+return 1`
+)
+
+// Claim asks for a key's value or, failing that, its lease.
+type Claim struct {
+	Key      Key
+	Rejected string // a value that was read and is of no use
+
+	// Acquire sets at most one of these. With neither, another instance holds the lease.
+	Value string
+	Lease *Lease
+}
+
+// Lease is the right to fill a key. It renews itself until Store or Release.
+type Lease struct {
+	fleet *Fleet
+	key   Key
+	token string
+	timer *time.Timer
+	ended atomic.Bool
+}
+
+func (k Key) lease() string { return string(k) + ":lease" }
+
+// Acquire settles all claims in one round trip per node.
+func (f *Fleet) Acquire(left *Allowance, claims ...*Claim) error {
+	token := string(binary.BigEndian.AppendUint64(nil, newID()))
+	// The batch may be sent after we have stopped waiting, so it gets copies.
+	asked, replies := make([]Claim, len(claims)), make([]*redis.Cmd, len(claims))
+	for i, c := range claims {
+		asked[i] = *c
+	}
+	err := f.do(left, func(ctx context.Context, pipe redis.Pipeliner) {
+		for i, c := range asked {
+			version := c.Rejected[:min(len(c.Rejected), VersionLength)]
+			replies[i] = pipe.Eval(ctx, acquireScript, []string{string(c.Key), c.Key.lease()}, token, leaseLife.Milliseconds(), version)
+		}
+	})
+	if err != nil {
+		return err
+	}
+	for i, c := range claims {
+		c.Value, _ = replies[i].Val().(string)
+		if granted, _ := replies[i].Val().(int64); granted == 1 {
+			c.Lease = &Lease{fleet: f, key: c.Key, token: token}
+			c.Lease.timer = time.AfterFunc(time.Hour, c.Lease.renew)
+			c.Lease.timer.Reset(renewEvery) // only now can renew find its timer
+		}
+	}
+	return nil
+}
+
+func (l *Lease) renew() {
+	if l.ended.Load() || l.fleet.ctx.Err() != nil {
+		return
+	}
+	l.send(func(ctx context.Context, pipe redis.Pipeliner) {
+		pipe.Eval(ctx, renewScript, []string{l.key.lease()}, l.token, leaseLife.Milliseconds())
+	})
+	l.timer.Reset(renewEvery)
+}
+
+func (l *Lease) send(commands func(context.Context, redis.Pipeliner)) {
+	if l.fleet.following.Load() && l.fleet.ctx.Err() == nil {
+		l.fleet.join(nil, commands)
+	}
+}
+
+// Store saves value if the lease still holds, and ends it. It does not wait for Redis.
+func (l *Lease) Store(value []byte, life time.Duration) { l.finish(value, life, noticeDone) }
+
+// Release ends the lease with nothing stored. If the key is unshareable, waiters are told not to queue for it.
+func (l *Lease) Release(unshareable bool) {
+	if unshareable {
+		l.finish(nil, 0, noticeUnshareable)
+	} else {
+		l.finish(nil, 0, noticeDone)
+	}
+}
+
+func (l *Lease) finish(value []byte, life time.Duration, notice string) {
+	if l == nil || l.ended.Swap(true) {
+		return
+	}
+	l.timer.Stop()
+	l.send(func(ctx context.Context, pipe redis.Pipeliner) {
+		pipe.Eval(ctx, finishScript, []string{string(l.key), l.key.lease()},
+			l.token, value, max(1, life.Milliseconds()), l.fleet.channel(), notice+string(l.key))
+	})
+}

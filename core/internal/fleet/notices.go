@@ -1,0 +1,130 @@
+package fleet
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/avalanche/avalanche/core/internal/clock"
+)
+
+const (
+	noticeDone        = "d"
+	noticeUnshareable = "u"
+
+	// Notices can be lost and a dead holder sends none, so a watcher also looks again this often.
+	lookAgain = 100 * time.Millisecond
+)
+
+// notices wakes those who wait for another instance's lease, through one subscription.
+type notices struct {
+	mu      sync.Mutex
+	watches map[Key][]*Watch
+	restart context.CancelFunc
+}
+
+// Watch hears when the leases of some keys end.
+type Watch struct {
+	fleet       *Fleet
+	keys        []Key
+	woken       chan struct{}
+	unshareable []Key
+}
+
+func (f *Fleet) channel() string { return f.prefix + "leases" }
+
+// Watch must be called before Acquire, or the notice could come between the two.
+func (f *Fleet) Watch(keys ...Key) *Watch {
+	w := &Watch{fleet: f, keys: keys, woken: make(chan struct{}, 1)}
+	n := &f.notices
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.watches == nil {
+		n.watches = map[Key][]*Watch{}
+	}
+	for _, key := range keys {
+		n.watches[key] = append(n.watches[key], w)
+	}
+	return w
+}
+
+// Wait returns when it is worth calling Acquire again, with the keys that were found unshareable.
+func (w *Watch) Wait(ctx context.Context) (unshareable []Key, err error) {
+	timer := time.NewTimer(lookAgain)
+	defer timer.Stop()
+	select {
+	case <-w.woken:
+	case <-timer.C:
+	case <-ctx.Done():
+	}
+	w.fleet.notices.mu.Lock()
+	defer w.fleet.notices.mu.Unlock()
+	return slices.Clone(w.unshareable), ctx.Err()
+}
+
+// Stop ends the watch.
+func (w *Watch) Stop() {
+	n := &w.fleet.notices
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for _, key := range w.keys {
+		if n.watches[key] = slices.DeleteFunc(n.watches[key], func(other *Watch) bool { return other == w }); len(n.watches[key]) == 0 {
+			delete(n.watches, key)
+		}
+	}
+}
+
+func (f *Fleet) listen() {
+	for {
+		ctx, cancel := context.WithCancel(f.ctx)
+		f.notices.mu.Lock()
+		f.notices.restart = cancel
+		f.notices.mu.Unlock()
+
+		subscription := f.Client.Subscribe(ctx, f.channel())
+		context.AfterFunc(ctx, func() { _ = subscription.Close() })
+		for {
+			message, err := subscription.ReceiveMessage(ctx)
+			if err != nil {
+				break
+			}
+			f.notices.deliver(message.Payload)
+		}
+		cancel()
+		if !clock.Sleep(f.ctx, retryEvery) {
+			return
+		}
+	}
+}
+
+// resubscribe is for after a fault: a subscription can stay on a demoted master and look healthy.
+func (n *notices) resubscribe() {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.restart != nil {
+		n.restart()
+	}
+}
+
+func (n *notices) deliver(payload string) {
+	if payload == "" {
+		return
+	}
+	key := Key(payload[1:])
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for _, w := range n.watches[key] {
+		if payload[:1] == noticeUnshareable && !slices.Contains(w.unshareable, key) {
+			w.unshareable = append(w.unshareable, key)
+		}
+		signal(w.woken)
+	}
+}
+
+func signal(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}

@@ -1,0 +1,281 @@
+package fleet
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/avalanche/avalanche/core/internal/ledger"
+)
+
+const (
+	// MaxQueued is how many distinct changes wait for Redis to return.
+	MaxQueued = 100_000
+	// Our changes of the last keepFor, up to maxKept, are published again if the log loses them.
+	keepFor = 10 * time.Minute
+	maxKept = 50_000
+
+	resendAfter    = time.Second
+	recordsPerCall = 64
+)
+
+var errOverflow = errors.New("redis is away and the queue is full: the others will refill their entries at a paced rate instead")
+
+// The outbox holds our changes until we have read them back from the log.
+type outbox struct {
+	wake chan struct{}
+	lag  atomic.Int64
+
+	mu      sync.Mutex
+	open    *parcel // still taking changes
+	unheard map[uint64]*parcel
+	queued  int                // changes in unheard
+	pending map[ledger.Tag]int // tags in unheard
+	unsent  map[ledger.Change]*parcel
+	kept    []*parcel // oldest first
+	keptSum int
+	doubted map[uint64]*parcel // kept, but not yet found in the log since it broke
+}
+
+// A parcel becomes one record.
+type parcel struct {
+	nonce    uint64
+	changes  []ledger.Change
+	made     time.Duration
+	resend   time.Duration
+	accepted atomic.Bool // by Redis
+	heard    chan struct{}
+	again    bool // it is in kept already
+}
+
+func (o *outbox) init() {
+	o.wake = make(chan struct{}, 1)
+	o.unheard, o.pending, o.unsent = map[uint64]*parcel{}, map[ledger.Tag]int{}, map[ledger.Change]*parcel{}
+}
+
+// Publish tells the other instances. If it fails, the changes stay queued and are sent later.
+// It waits until we have read them back, so that the echo can't undo a fill made after it returns.
+func (f *Fleet) Publish(ctx context.Context, changes []ledger.Change) error {
+	parcels, err := f.outbox.add(changes, f.Clock.Now())
+	signal(f.outbox.wake)
+	if err != nil {
+		return err
+	}
+	if f.away() {
+		return errAway
+	}
+	limit := f.Budget
+	if !f.known() {
+		limit = f.patience() // a worker's first call includes connecting
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, errTimeout)
+	defer cancel()
+	for _, p := range parcels {
+		select {
+		case <-p.heard:
+		case <-ctx.Done():
+			if !p.accepted.Load() {
+				return context.Cause(ctx)
+			}
+		}
+	}
+	return nil
+}
+
+func (f *Fleet) away() bool { return f.known() && !f.following.Load() }
+
+func (f *Fleet) known() bool {
+	select {
+	case <-f.settled:
+		return true
+	default:
+		return false
+	}
+}
+
+func (o *outbox) add(changes []ledger.Change, now time.Duration) (parcels []*parcel, err error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for _, c := range changes {
+		if o.unsent[c] == nil && o.queued >= MaxQueued {
+			c, err = ledger.Change{Kind: ledger.Break}, errOverflow
+		}
+		p := o.unsent[c]
+		if p == nil {
+			if o.open == nil || len(o.open.changes) == changesPerRecord {
+				o.open = o.newParcel(now)
+			}
+			p = o.open
+			p.changes, o.unsent[c] = append(p.changes, c), p
+			o.count(c, 1)
+		}
+		if len(parcels) == 0 || parcels[len(parcels)-1] != p {
+			parcels = append(parcels, p)
+		}
+	}
+	return parcels, err
+}
+
+func (o *outbox) newParcel(now time.Duration) *parcel {
+	p := &parcel{nonce: newID(), made: now, heard: make(chan struct{})}
+	o.unheard[p.nonce] = p
+	return p
+}
+
+func (o *outbox) count(c ledger.Change, n int) {
+	o.queued += n
+	if c.Kind == ledger.Remove || c.Kind == ledger.Expire {
+		if o.pending[c.Tag] += n; o.pending[c.Tag] == 0 {
+			delete(o.pending, c.Tag)
+		}
+	}
+}
+
+// Pending reports whether we invalidated one of tags and the log does not show it yet.
+// The log alone would then vouch for an entry that is out of date.
+func (f *Fleet) Pending(tags []ledger.Tag) bool {
+	o := &f.outbox
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return len(o.pending) > 0 && slices.ContainsFunc(tags, func(tag ledger.Tag) bool { return o.pending[tag] > 0 })
+}
+
+// Backlog is how many changes wait to be published, and how long the latest took to come back from the log.
+func (f *Fleet) Backlog() (queued int, lag time.Duration) {
+	o := &f.outbox
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	lag = time.Duration(o.lag.Load())
+	for _, p := range o.unheard {
+		if !p.again && len(p.changes) > 0 {
+			lag = max(lag, f.Clock.Now()-p.made)
+		}
+	}
+	return o.queued, lag
+}
+
+func (f *Fleet) send() {
+	ticker := time.NewTicker(retryEvery)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-f.outbox.wake:
+		case <-ticker.C:
+		case <-f.ctx.Done():
+			return
+		}
+		if f.away() {
+			continue
+		}
+		for parcels := range slices.Chunk(f.outbox.due(f.Clock.Now()), recordsPerCall) {
+			if f.deliver(parcels) != nil {
+				break
+			}
+		}
+	}
+}
+
+func (f *Fleet) deliver(parcels []*parcel) error {
+	payloads := make([]string, len(parcels))
+	for i, p := range parcels {
+		payloads[i] = encodeRecord(p.nonce, p.changes)
+	}
+	_, err := within(f, f.patience(), func(ctx context.Context) (int, error) {
+		return appendScript.Run(ctx, f.Client, []string{f.logKey()}, payloads).Int()
+	})
+	for _, p := range parcels {
+		p.accepted.Store(err == nil)
+	}
+	return err
+}
+
+// due seals and returns the parcels to send now.
+func (o *outbox) due(now time.Duration) (parcels []*parcel) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.open = nil
+	if len(o.unsent) > changesPerRecord {
+		o.unsent = map[ledger.Change]*parcel{} // clearing a large map stays slow
+	}
+	clear(o.unsent)
+	for _, p := range o.unheard {
+		if now >= p.resend {
+			p.resend, parcels = now+resendAfter, append(parcels, p)
+		}
+	}
+	// Oldest first, so that the empty parcel that follows a break ends up last.
+	slices.SortFunc(parcels, func(a, b *parcel) int { return int(a.made - b.made) })
+	return parcels
+}
+
+func (o *outbox) heard(nonce uint64, now time.Duration) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	delete(o.doubted, nonce)
+	p := o.unheard[nonce]
+	if p == nil {
+		return
+	}
+	delete(o.unheard, nonce)
+	if p.again || len(p.changes) == 0 {
+		return
+	}
+	close(p.heard)
+	o.lag.Store(int64(now - p.made))
+	for _, c := range p.changes {
+		o.count(c, -1)
+	}
+	p.again, o.kept, o.keptSum = true, append(o.kept, p), o.keptSum+len(p.changes)
+	for len(o.kept) > 0 && (o.keptSum > maxKept || p.made-o.kept[0].made > keepFor) {
+		o.keptSum -= len(o.kept[0].changes)
+		o.kept[0], o.kept = nil, o.kept[1:]
+	}
+}
+
+// doubt begins a search for our kept parcels while the log is read again.
+func (o *outbox) doubt() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.doubted = make(map[uint64]*parcel, len(o.kept))
+	for _, p := range o.kept {
+		o.doubted[p.nonce] = p
+	}
+}
+
+// resume queues the parcels that the search did not find. Instances that had them skip them by their nonce.
+func (o *outbox) resume(afterBreak bool, now time.Duration) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for nonce, p := range o.doubted {
+		o.unheard[nonce] = p
+	}
+	o.doubted = nil
+	if afterBreak {
+		o.newParcel(now) // gives new fills a position from after the break
+	}
+	for _, p := range o.unheard {
+		p.resend = 0
+	}
+	signal(o.wake)
+}
+
+func (f *Fleet) flushOutbox() {
+	o := &f.outbox
+	o.mu.Lock()
+	var waiting []*parcel
+	for _, p := range o.unheard {
+		if !p.again && len(p.changes) > 0 && !p.accepted.Load() {
+			waiting = append(waiting, p)
+		}
+	}
+	o.mu.Unlock()
+	left := Allowance(closeWait)
+	for _, p := range waiting {
+		if f.away() || !f.await(p.heard, &left) {
+			return
+		}
+	}
+}

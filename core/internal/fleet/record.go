@@ -1,0 +1,94 @@
+package fleet
+
+import (
+	"encoding/binary"
+	"strconv"
+	"strings"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/avalanche/avalanche/core/internal/ledger"
+)
+
+// Retention is how many of the latest invalidated tags the log keeps.
+const Retention = 100_000
+
+// A record of the log has one field, whose value is:
+//
+//	8 bytes   the nonce of the record before it, or zeros; a mismatch shows that history broke
+//	8 bytes   its own nonce, which it keeps when it is published again
+//	1 byte    the format
+//	13 bytes  for each change: kind, family (4) and tag (8), big-endian
+//
+// Its id is the id before it plus its number of changes, so trimming by id bounds the log's size.
+// A new log starts at Redis's clock in microseconds, above the ids of any log that was lost.
+const (
+	recordFormat     = 1
+	recordHead       = 17
+	changeSize       = 13
+	changesPerRecord = 256
+)
+
+var appendFunction = `
+local function last() return redis.call('XREVRANGE', KEYS[1], '+', '-', 'COUNT', 1)[1] end
+local function append(payload)
+  local before, id, nonce = last(), 0, string.rep('\0', 8)
+  if before then
+    id, nonce = tonumber(before[1]:match('^%d+')), (before[2][2] .. string.rep('\0', 16)):sub(9, 16)
+  else
+    local now = redis.call('TIME')
+    id = now[1] * 1000000 + now[2]
+  end
+  id = id + math.max(1, (#payload - 9) / 13)
+  local oldest = string.format('%.0f', math.max(0, id - ` + strconv.Itoa(Retention) + `))
+  redis.call('XADD', KEYS[1], 'MINID', '~', oldest, string.format('%.0f-0', id), 'c', nonce .. payload)
+end
+`
+
+var appendScript = redis.NewScript(appendFunction + `for _, payload in ipairs(ARGV) do append(payload) end return 0`)
+
+// Position is a place in the log. The zero Position is none.
+type Position struct{ ID, Nonce uint64 }
+
+type record struct {
+	Position
+	before  uint64
+	changes []ledger.Change
+}
+
+func encodeRecord(nonce uint64, changes []ledger.Change) string {
+	payload := append(binary.BigEndian.AppendUint64(nil, nonce), recordFormat)
+	for _, c := range changes {
+		payload = binary.BigEndian.AppendUint32(append(payload, byte(c.Kind)), uint32(c.Family))
+		payload = binary.BigEndian.AppendUint64(payload, uint64(c.Tag))
+	}
+	return string(payload)
+}
+
+// decodeRecord reads what it can't understand as a break, since it may have held invalidations.
+func decodeRecord(id, value string) record {
+	var r record
+	id, _, _ = strings.Cut(id, "-")
+	r.ID, _ = strconv.ParseUint(id, 10, 64)
+	data := []byte(value)
+	if len(data) >= recordHead {
+		r.before, r.Nonce = binary.BigEndian.Uint64(data), binary.BigEndian.Uint64(data[8:])
+	}
+	if len(data) < recordHead || data[recordHead-1] != recordFormat || (len(data)-recordHead)%changeSize != 0 {
+		r.changes = []ledger.Change{{Kind: ledger.Break}}
+		return r
+	}
+	for data = data[recordHead:]; len(data) > 0; data = data[changeSize:] {
+		r.changes = append(r.changes, ledger.Change{
+			Kind:   ledger.Kind(data[0]),
+			Family: ledger.Family(binary.BigEndian.Uint32(data[1:])),
+			Tag:    ledger.Tag(binary.BigEndian.Uint64(data[5:])),
+		})
+	}
+	return r
+}
+
+func recordOf(message redis.XMessage) record {
+	value, _ := message.Values["c"].(string)
+	return decodeRecord(message.ID, value)
+}
