@@ -1,0 +1,147 @@
+// Package engine is the request path, with no knowledge of HTTP:
+//
+//	memory → Bloom filter → flight → Redis entry or lease → guard → origin → store
+//
+// The route cache and the typed loader both run on it.
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/avalanche/avalanche/core/internal/clock"
+	"github.com/avalanche/avalanche/core/internal/filter"
+	"github.com/avalanche/avalanche/core/internal/fleet"
+	"github.com/avalanche/avalanche/core/internal/ledger"
+)
+
+// Errors that a Job can end with, beside its origin's and the guard's.
+var (
+	ErrAbsent      = errors.New("the filter does not hold the id")
+	ErrUnshareable = errors.New("the key's results can't be shared")
+	ErrUnable      = errors.New("this caller can't fill the key")
+	ErrTimeout     = errors.New("the origin did not answer in time")
+	ErrFailed      = errors.New("the origin keeps failing")
+	ErrCrowded     = errors.New("too many callers wait for the key")
+
+	ErrNotPropagated = errors.New("avalanche: applied on this instance, but the others have not been told yet")
+)
+
+// Engine is safe for concurrent use once started.
+type Engine struct {
+	Clock  clock.Clock
+	Ledger *ledger.Ledger
+	Fleet  *fleet.Fleet // nil without Redis
+
+	filters   []*filter.Filter
+	memory    memory
+	flights   flights
+	refreshes refreshes
+
+	ctx     context.Context
+	cancel  context.CancelFunc
+	closing sync.RWMutex
+	tasks   sync.WaitGroup
+}
+
+// New makes an engine with a memory tier of the given size.
+func New(memoryBytes int64) *Engine {
+	e := &Engine{Clock: clock.New()}
+	e.Ledger = ledger.New(e.Clock)
+	e.ctx, e.cancel = context.WithCancel(context.Background())
+	e.memory.init(memoryBytes)
+	e.flights.byKey = map[string]*flight{}
+	return e
+}
+
+// Connect adds Redis. Call it before AddFilter and Start.
+func (e *Engine) Connect(o fleet.Options) {
+	o.Clock, o.Apply = e.Clock, e.apply
+	e.Fleet = fleet.New(o)
+}
+
+// AddFilter adds a Bloom filter. Call it before Start.
+func (e *Engine) AddFilter(o filter.Options) *filter.Filter {
+	o.Clock, o.Ledger, o.Fleet = e.Clock, e.Ledger, e.Fleet
+	f := filter.New(o)
+	e.filters = append(e.filters, f)
+	return f
+}
+
+// Start begins the background work.
+func (e *Engine) Start() {
+	if e.Fleet != nil {
+		e.Fleet.Start()
+	}
+	for _, f := range e.filters {
+		e.Go(f.Run)
+	}
+	e.Go(e.keepHouse)
+}
+
+// Go runs a task whose context ends at Close. After Close it runs nothing and returns false.
+func (e *Engine) Go(task func(context.Context)) bool {
+	e.closing.RLock()
+	defer e.closing.RUnlock()
+	if e.Closed() {
+		return false
+	}
+	e.tasks.Go(func() { task(e.ctx) })
+	return true
+}
+
+// Closed reports whether Close has been called.
+func (e *Engine) Closed() bool { return e.ctx.Err() != nil }
+
+// The app's own functions may ignore their context, and Close must not hang on them.
+const closeWait = 5 * time.Second
+
+// Close cancels the background work, waits for it and empties the memory.
+func (e *Engine) Close() {
+	e.closing.Lock()
+	e.cancel()
+	e.closing.Unlock()
+	done := make(chan struct{})
+	go func() { e.tasks.Wait(); close(done) }()
+	select {
+	case <-done:
+	case <-time.After(closeWait):
+	}
+	if e.Fleet != nil {
+		e.Fleet.Close()
+	}
+	e.memory.close()
+}
+
+func (e *Engine) apply(changes []ledger.Change) ledger.Seq {
+	seq := e.Ledger.Apply(changes)
+	for _, f := range e.filters {
+		f.Hear(seq, changes)
+	}
+	return seq
+}
+
+// Invalidate applies changes here, then tells the fleet.
+func (e *Engine) Invalidate(ctx context.Context, changes []ledger.Change) error {
+	if len(changes) == 0 {
+		return nil
+	}
+	e.apply(changes)
+	if e.Fleet == nil {
+		return nil
+	}
+	if err := e.Fleet.Publish(ctx, changes); err != nil {
+		return fmt.Errorf("%w: %w", ErrNotPropagated, err)
+	}
+	return nil
+}
+
+// announce is Invalidate without the wait. What Redis can't take now stays queued.
+func (e *Engine) announce(change ledger.Change) {
+	now, cancel := context.WithCancel(e.ctx)
+	cancel()
+	_ = e.Invalidate(now, []ledger.Change{change})
+}

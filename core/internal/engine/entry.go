@@ -1,0 +1,129 @@
+package engine
+
+import (
+	"encoding"
+	"sync/atomic"
+	"time"
+
+	"github.com/avalanche/avalanche/core/internal/ledger"
+)
+
+// Value is a cached result. If AppendBinary fails, the value stays in this process.
+type Value interface {
+	encoding.BinaryAppender
+	Size() int
+}
+
+// Spec says what a key is and how to fill it again. It is immutable.
+type Spec struct {
+	Policy    *Policy
+	Key       string
+	Label     string // the path or id, for people and for the breaker
+	Tags      []ledger.Tag
+	FilterIDs []ledger.Tag // the spellings of the id to look for in the policy's filter
+	Refresher Origin       // needs no caller; nil if there is none
+}
+
+func (s *Spec) refreshable() bool { return s.Refresher != nil && s.Refresher.Mode() == Detached }
+
+// Entry is a stored result.
+type Entry struct {
+	// What a hit reads comes first.
+	key     string
+	policy  *Policy
+	hitTill atomic.Int64 // until then there is nothing to think about
+	stamp   ledger.Stamp
+	reads   atomic.Uint64
+	Value   Value
+	Null    bool
+	Tags    []ledger.Tag
+
+	Life
+	Spec      *Spec
+	born      time.Duration
+	refreshAt time.Duration
+	recheckAt time.Duration // when the memory copy has had its time
+	version   uint64
+	declared  bool
+	pinned    bool
+
+	timer      atomic.Pointer[time.Timer]
+	due        atomic.Bool // a caller should refresh it, as we can't
+	refreshing atomic.Bool
+	retryAt    atomic.Int64
+}
+
+// AgeAt is the entry's age at a reading of the engine's clock.
+func (en *Entry) AgeAt(now time.Duration) time.Duration { return en.Age + max(0, now-en.born) }
+
+func (en *Entry) freshUntil() time.Duration {
+	if en.pinned {
+		return forever
+	}
+	return en.born + en.Fresh
+}
+
+func (en *Entry) allowHits() { en.hitTill.Store(int64(min(en.freshUntil(), en.recheckAt))) }
+
+// Condition is what an entry is still good for.
+type Condition uint8
+
+// From best to worst.
+const (
+	Fresh        Condition = iota
+	Revalidating           // may be served while it is refreshed
+	Spare                  // for revalidation, and perhaps if the origin fails
+	Gone
+)
+
+// Judge returns an entry's condition, and how long it has been stale: a negative time while it is fresh.
+func (e *Engine) Judge(en *Entry) (Condition, time.Duration) {
+	if en == nil {
+		return Gone, 0
+	}
+	now, staleAt := e.Clock.Now(), en.freshUntil()
+	switch e.Ledger.Check(&en.stamp, en.Tags) {
+	case ledger.Removed:
+		return Gone, 0
+	case ledger.Expired:
+		staleAt = min(staleAt, en.stamp.ExpiredAt(), now)
+	}
+	switch stale := now - staleAt; {
+	case stale < 0:
+		return Fresh, stale
+	case stale < en.StaleWhileRevalidate:
+		return Revalidating, stale
+	case stale < en.afterlife():
+		return Spare, stale
+	default:
+		return Gone, stale
+	}
+}
+
+// standsIn reports whether an entry may be served because its origin failed.
+func (e *Engine) standsIn(en *Entry) bool {
+	condition, stale := e.Judge(en)
+	return condition < Spare || condition == Spare && stale < en.StaleIfError
+}
+
+// Hit returns a fresh entry from memory and the time, or nil if Fetch must decide.
+func (e *Engine) Hit(p *Policy, key []byte) (*Entry, time.Duration) {
+	en := e.memory.get(p, key)
+	if en == nil {
+		return nil, 0
+	}
+	now := e.Clock.Now()
+	if int64(now) >= en.hitTill.Load() {
+		return nil, 0
+	}
+	if verdict := e.Ledger.Check(&en.stamp, en.Tags); verdict == ledger.Suspect {
+		e.reverify(en, now)
+	} else if verdict != ledger.Valid {
+		return nil, 0
+	}
+	e.noteRead(en, now)
+	return en, now
+}
+
+// Peek returns the entry in memory, whatever its condition, without counting a read.
+func (e *Engine) Peek(p *Policy, key string) *Entry { return e.memory.get(p, []byte(key)) }

@@ -1,0 +1,253 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/avalanche/avalanche/core/internal/filter"
+	"github.com/avalanche/avalanche/core/internal/ledger"
+)
+
+// A waiter lets this many leaders fail before it gives up.
+const maxTakeovers = 2
+
+// Mode is how an origin can be called.
+type Mode uint8
+
+// An Unable origin's callers still get what others have filled.
+const (
+	Unable   Mode = iota
+	Inline        // only on its caller's goroutine
+	Detached      // on any goroutine, also after its caller has gone
+)
+
+// Origin is what the cache protects.
+type Origin interface {
+	Mode() Mode
+	// Fill returns one result for each order.
+	Fill(run *Run, orders []Order) []Result
+}
+
+// Order asks an origin for one key.
+type Order struct {
+	*Spec
+	Old *Entry // an earlier entry that has not been invalidated, or nil
+}
+
+// Result is an origin's answer for one key. With an Err or an Obstacle, the Value goes to the leader alone.
+type Result struct {
+	Value    Value
+	Null     bool
+	Life     *Life // declared by the origin; nil for the policy's
+	Renewed  bool  // the origin only confirmed the old entry, whose tags therefore stay
+	Obstacle Obstacle
+	Err      error
+}
+
+// Job is one caller's request for one key.
+type Job struct {
+	*Spec
+	Background bool // yields to other calls
+	Parallel   bool // if the key is unshareable, run the origin anyway instead of failing with ErrUnshareable
+
+	// Fetch sets these. Without an Err, the answer is Own if this job ran the origin, and else Entry.
+	// With an Err, Entry is a stale one that may stand in, if there is any.
+	Entry    *Entry
+	Own      Value
+	Source   Source
+	Obstacle Obstacle
+	Err      error
+
+	old       *Entry
+	newerThan *time.Duration // set for a refresh: only an entry born later will do
+	flight    *flight
+	leads     bool
+	boarded   bool
+	probing   bool
+	failures  int
+}
+
+// Fetch answers jobs, which must share a policy. The keys that nobody else is filling go to the origin in one call.
+func (e *Engine) Fetch(ctx context.Context, origin Origin, jobs ...*Job) {
+	policy, asked := jobs[0].Policy, e.Ledger.Now()
+	mode, began := origin.Mode(), e.Clock.Now()
+	if e.Closed() && mode == Detached {
+		mode = Inline
+	}
+	parent := RunOf(ctx)
+	for pending := jobs; len(pending) > 0; {
+		crew := &crew{engine: e, origin: origin, mode: mode, policy: policy, vouched: make(chan struct{}), asked: e.Ledger.Now()}
+		var waiting []*Job
+		for _, job := range pending {
+			if e.board(job, crew) {
+				waiting = append(waiting, job)
+				if parent != nil && parent.policy.Guard.SharesCap(&policy.Guard) {
+					job.flight.crew.vouch()
+				}
+			}
+		}
+		stop := crew.depart(ctx)
+		pending = nil
+		for _, job := range waiting {
+			if !e.await(ctx, job, asked, began) {
+				pending = append(pending, job)
+			}
+		}
+		stop()
+	}
+	for _, job := range jobs {
+		e.conclude(job)
+	}
+}
+
+// board answers a job from memory, or puts it on a flight and returns true.
+func (e *Engine) board(job *Job, c *crew) bool {
+	if job.newerThan == nil {
+		if e.fromMemory(job, c.mode) {
+			return false
+		}
+		if !job.boarded && job.old == nil && job.Policy.Filter != nil {
+			switch job.Policy.Filter.Check(job.FilterIDs) {
+			case filter.Absent:
+				job.Err = ErrAbsent
+				return false
+			case filter.Probe:
+				job.probing = true
+			}
+		}
+	}
+	job.boarded = true
+	job.Obstacle = cmp.Or(e.LastObstacle(job.Key), job.Obstacle)
+	if job.Obstacle.Reason != "" {
+		if job.Obstacle.Stream || !job.Parallel {
+			job.Err = ErrUnshareable
+			return false
+		}
+		// Fill alongside the others. If the result can be shared after all, it is stored.
+		job.flight, job.leads = c.add(job), true
+		job.flight.alone = true
+		return true
+	}
+	return e.flights.join(job, c)
+}
+
+func (e *Engine) fromMemory(job *Job, mode Mode) bool {
+	en := e.Peek(job.Policy, job.Key)
+	condition, _ := e.Judge(en)
+	if condition == Gone {
+		job.old = nil
+		return false
+	}
+	job.old = en
+	now := e.Clock.Now()
+	switch {
+	case condition == Spare, condition == Fresh && now >= en.recheckAt && e.Fleet.Up():
+		return false
+	case condition == Fresh && !en.due.Load():
+	case en.Spec.refreshable():
+		e.refreshSoon(en)
+	case mode == Inline && en.claimRefresh(now):
+		job.newerThan = &en.born // this caller refreshes while the others are served
+		return false
+	}
+	job.Entry, job.Source = en, Memory
+	if condition != Fresh {
+		job.Source = Stale
+	}
+	e.noteRead(en, now)
+	return true
+}
+
+// await reports whether the job is finished, rather than needing another flight.
+func (e *Engine) await(ctx context.Context, job *Job, asked ledger.Seq, began time.Duration) bool {
+	f := job.flight
+	if !job.leads {
+		defer f.waiters.Add(-1)
+		job.Policy.Counters.Waits.Add(1)
+	}
+	if job.Err = e.waitFor(ctx, job, began); job.Err != nil {
+		return true
+	}
+	if f.old != nil {
+		job.old = f.old
+	}
+	job.Obstacle = f.obstacle
+	switch {
+	case job.leads && f.own != nil:
+		job.Own, job.Entry, job.Err = f.own, f.entry, f.err
+		return true
+	case f.obstacle.Reason != "":
+		return false
+	case f.entry != nil:
+		// An invalidation may have overtaken the flight. Then it serves only those who asked before it began.
+		if verdict := e.Ledger.Check(&f.entry.stamp, f.entry.Tags); f.crew.asked < asked && verdict > ledger.Suspect {
+			return false
+		}
+		job.Entry, job.Source = f.entry, f.source
+		if !job.leads && f.source == Filled {
+			job.Source = Coalesced
+		}
+		return true
+	case !job.leads && f.retry:
+		if f.failed {
+			job.failures++
+			if job.failures > maxTakeovers || e.standsIn(job.old) {
+				job.Err = errors.Join(ErrFailed, f.err)
+				return true
+			}
+		}
+		return false
+	}
+	job.Err = f.err
+	return true
+}
+
+func (e *Engine) waitFor(ctx context.Context, job *Job, began time.Duration) error {
+	select {
+	case <-job.flight.done:
+		return nil
+	default:
+	}
+	limit := job.Policy.Timeout
+	if soft := job.Policy.SoftTimeout; soft > 0 && job.newerThan == nil && e.standsIn(job.old) {
+		limit = soft
+	} else if job.leads {
+		limit = forever // every step of its own flight has a limit
+	}
+	timer := time.NewTimer(began + limit - e.Clock.Now())
+	defer timer.Stop()
+	select {
+	case <-job.flight.done:
+		return nil
+	case <-timer.C:
+		return ErrTimeout
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (e *Engine) conclude(job *Job) {
+	if job.Err != nil {
+		job.Entry = nil
+		if !errors.Is(job.Err, ErrUnshareable) && !errors.Is(job.Err, ErrUnable) && e.standsIn(job.old) {
+			job.Entry = job.old
+		}
+		return
+	}
+	if job.Entry == nil {
+		return
+	}
+	if job.probing && !job.Entry.Null {
+		job.Policy.Filter.Found()
+		e.announce(ledger.Change{Kind: ledger.Admit, Family: job.Policy.Filter.Family, Tag: job.FilterIDs[0]})
+	}
+	switch {
+	case job.newerThan != nil, job.Background:
+	case job.Source == Redis:
+		e.noteRead(job.Entry, e.Clock.Now())
+	case job.Source == Filled && job.Policy.Hot != nil:
+		job.Policy.Hot.Add(e.Clock.Now(), job.Key, job.Spec, 1)
+	}
+}

@@ -1,0 +1,189 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/avalanche/avalanche/core/internal/fleet"
+	"github.com/avalanche/avalanche/core/internal/ledger"
+)
+
+// MaxWaiters is how many callers may wait for one key.
+const MaxWaiters = 20_000
+
+type flights struct {
+	mu    sync.Mutex
+	byKey map[string]*flight
+}
+
+// A flight is one attempt to get one key, which all its callers share.
+type flight struct {
+	*Spec
+	crew      *crew
+	alone     bool // nobody can join it, and it takes no lease
+	newerThan *time.Duration
+	waiters   atomic.Int32
+
+	// The crew owns these until the flight has landed.
+	spare *Entry
+	claim fleet.Claim
+
+	landed atomic.Bool
+	done   chan struct{}
+	landing
+}
+
+// A landing is how a flight ended.
+type landing struct {
+	entry    *Entry
+	source   Source
+	own      Value
+	old      *Entry
+	obstacle Obstacle
+	err      error
+	retry    bool // a waiter should take over
+	failed   bool // and count it as the origin's failure
+}
+
+// A crew is the flights that one caller leads.
+type crew struct {
+	engine     *Engine
+	origin     Origin
+	mode       Mode
+	policy     *Policy
+	asked      ledger.Seq
+	background bool
+	flights    []*flight
+
+	vouching sync.Once
+	vouched  chan struct{}
+}
+
+func (c *crew) vouch() { c.vouching.Do(func() { close(c.vouched) }) }
+
+func (c *crew) add(job *Job) *flight {
+	f := &flight{Spec: job.Spec, crew: c, spare: job.old, newerThan: job.newerThan, done: make(chan struct{})}
+	c.flights, c.background = append(c.flights, f), job.Background
+	return f
+}
+
+func (fs *flights) join(job *Job, c *crew) bool {
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	f := fs.byKey[job.Key]
+	job.leads = f == nil
+	if job.leads {
+		f = c.add(job)
+		fs.byKey[job.Key] = f
+	} else if f.waiters.Add(1) > MaxWaiters {
+		f.waiters.Add(-1)
+		job.Err = ErrCrowded
+		return false
+	}
+	job.flight = f
+	return true
+}
+
+// land ends the flight, unless it has ended. Its entry must be in memory by now, for those who come after.
+func (f *flight) land(l landing) {
+	if f.landed.Swap(true) {
+		return
+	}
+	e := f.crew.engine
+	if l.obstacle.Reason != "" {
+		e.memory.memos.Set(e.memory.hash(f.Key), memo{e.Clock.Now() + memoLife, l.obstacle})
+	}
+	f.claim.Lease.Release(l.obstacle.Reason != "")
+	if !f.alone {
+		e.flights.mu.Lock()
+		delete(e.flights.byKey, f.Key)
+		e.flights.mu.Unlock()
+	}
+	f.landing, f.old = l, f.spare
+	close(f.done)
+}
+
+func landAll(flights []*flight, l landing) {
+	for _, f := range flights {
+		f.land(l)
+	}
+}
+
+// depart leads the crew's flights. A detached crew gives up its place in any queue when stop is called.
+func (c *crew) depart(ctx context.Context) (stop func()) {
+	if len(c.flights) == 0 {
+		return func() {}
+	}
+	if c.mode != Detached {
+		c.lead(ctx)
+		return func() {}
+	}
+	// Not derived from ctx, which may be a framework's pooled object.
+	ctx, stop = context.WithCancel(context.Background())
+	if !c.engine.Go(func(context.Context) { c.lead(ctx) }) {
+		c.lead(ctx)
+	}
+	return stop
+}
+
+var errPanic = errors.New("the origin panicked")
+
+func (c *crew) lead(ctx context.Context) {
+	// Any flight that is still open was cut short by a panic, which goes on to the app.
+	defer landAll(c.flights, landing{err: errPanic, retry: true, failed: true})
+
+	e := c.engine
+	left := e.Fleet.Begin()
+	open := c.read(&left)
+	if c.mode == Unable {
+		landAll(open, landing{err: ErrUnable, retry: true})
+		return
+	}
+	if left <= 0 || len(open) == 0 {
+		c.fill(ctx, open)
+		return
+	}
+	keys := make([]fleet.Key, len(open))
+	for i, f := range open {
+		keys[i] = f.claim.Key
+	}
+	watch := e.Fleet.Watch(keys...)
+	defer watch.Stop()
+	for deadline := e.Clock.Now() + c.policy.Timeout; ; left = e.Fleet.Begin() {
+		var ours []*flight
+		ours, open = c.claim(open, &left)
+		c.fill(ctx, ours)
+		if len(open) == 0 {
+			return
+		}
+		unshareable, err := watch.Wait(ctx)
+		if err != nil {
+			landAll(open, landing{err: err, retry: true})
+			return
+		}
+		if e.Clock.Now() > deadline {
+			landAll(open, landing{err: ErrTimeout})
+			return
+		}
+		open = keepOpen(open, func(f *flight) {
+			for _, key := range unshareable {
+				if key == f.claim.Key {
+					f.land(landing{obstacle: Obstacle{Reason: "uncacheable"}})
+				}
+			}
+		})
+	}
+}
+
+// keepOpen visits flights, and returns those that have not landed afterwards.
+func keepOpen(flights []*flight, visit func(*flight)) (open []*flight) {
+	for _, f := range flights {
+		if visit(f); !f.landed.Load() {
+			open = append(open, f)
+		}
+	}
+	return open
+}

@@ -1,0 +1,203 @@
+package engine
+
+import (
+	"context"
+	"hash/maphash"
+	"iter"
+	"math"
+	"sync/atomic"
+	"time"
+
+	"github.com/maypok86/otter/v2"
+)
+
+const (
+	// What an entry costs beside its key and value: itself, its spec and origin, its timer and otter's node.
+	entryOverhead = 900
+	nullShare     = 10 // null entries get one part in this many
+	maxMemos      = 20_000
+	memoLife      = 5 * time.Second
+)
+
+// memory is the first tier. It is keyed by a hash, so a key can be looked up straight from the
+// stack; the entry holds the whole key. Expiry is ours, because otter's would slow every hit.
+type memory struct {
+	seed          maphash.Seed
+	values, nulls *otter.Cache[uint64, *Entry]
+	memos         *otter.Cache[uint64, memo]
+	expiring      atomic.Pointer[Horizon]
+}
+
+// A memo says that a key was unshareable a moment ago, so its callers need not queue behind one another.
+type memo struct {
+	until time.Duration
+	Obstacle
+}
+
+// Obstacle is why a result can't be shared.
+type Obstacle struct {
+	Reason string
+	Stream bool // it does not suit a fill at all
+}
+
+// LastObstacle is what kept a key's result from being shared a moment ago, if anything did.
+func (e *Engine) LastObstacle(key string) Obstacle {
+	if memo, ok := e.memory.memos.GetIfPresent(e.memory.hash(key)); ok && e.Clock.Now() < memo.until {
+		return memo.Obstacle
+	}
+	return Obstacle{}
+}
+
+func (m *memory) init(bytes int64) {
+	tier := func(bytes int64) *otter.Cache[uint64, *Entry] {
+		return otter.Must(&otter.Options[uint64, *Entry]{
+			MaximumWeight: uint64(max(1, bytes)),
+			Weigher: func(_ uint64, en *Entry) uint32 {
+				return uint32(min(math.MaxUint32, entryOverhead+3*len(en.key)+8*len(en.Tags)+en.Value.Size()))
+			},
+			OnAtomicDeletion: func(event otter.DeletionEvent[uint64, *Entry]) {
+				if event.Cause == otter.CauseOverflow {
+					event.Value.policy.Counters.Evictions.Add(1)
+				}
+				if event.Cause != otter.CauseReplacement {
+					event.Value.release()
+				}
+			},
+		})
+	}
+	m.seed = maphash.MakeSeed()
+	m.values, m.nulls = tier(bytes-bytes/nullShare), tier(bytes/nullShare)
+	m.memos = otter.Must(&otter.Options[uint64, memo]{MaximumSize: maxMemos})
+}
+
+// released takes the place of the timer of an entry that has left the memory.
+var released = new(time.Timer)
+
+func (en *Entry) release() {
+	timer := en.timer.Swap(released)
+	if timer == released {
+		return
+	}
+	if timer != nil {
+		timer.Stop()
+	}
+	if en.pinned {
+		en.policy.pins.Add(-1)
+	}
+}
+
+func (m *memory) close() {
+	for _, tier := range []*otter.Cache[uint64, *Entry]{m.values, m.nulls} {
+		tier.InvalidateAll()
+		tier.StopAllGoroutines()
+	}
+	m.memos.StopAllGoroutines()
+}
+
+func (m *memory) hash(key string) uint64 { return maphash.String(m.seed, key) }
+
+func (m *memory) get(p *Policy, key []byte) *Entry {
+	hash := maphash.Bytes(m.seed, key)
+	en, ok := m.values.GetIfPresent(hash)
+	if !ok {
+		en, ok = m.nulls.GetIfPresent(hash)
+	}
+	if !ok || en.policy != p || en.key != string(key) {
+		return nil
+	}
+	return en
+}
+
+func (m *memory) tiers(en *Entry) (own, other *otter.Cache[uint64, *Entry]) {
+	if en.Null {
+		return m.nulls, m.values
+	}
+	return m.values, m.nulls
+}
+
+func (m *memory) put(en *Entry) {
+	own, other := m.tiers(en)
+	hash := m.hash(en.key)
+	if old, fresh := own.Set(hash, en); !fresh && old != en {
+		old.release()
+	}
+	if _, found := other.GetEntryQuietly(hash); found {
+		other.Invalidate(hash)
+	}
+}
+
+// change applies op to the entry if it is still the stored one.
+func (m *memory) change(en *Entry, op otter.ComputeOp) {
+	own, _ := m.tiers(en)
+	own.ComputeIfPresent(m.hash(en.key), func(stored *Entry) (*Entry, otter.ComputeOp) {
+		if stored != en {
+			return stored, otter.CancelOp
+		}
+		return en, op
+	})
+}
+
+// Reweigh is for an entry whose value has grown.
+func (e *Engine) Reweigh(en *Entry) { e.memory.change(en, otter.WriteOp) }
+
+func (m *memory) all() iter.Seq[*Entry] {
+	return func(yield func(*Entry) bool) {
+		for _, tier := range []*otter.Cache[uint64, *Entry]{m.values, m.nulls} {
+			for en := range tier.Values() {
+				if !yield(en) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Horizon counts the entries that expire in each of the next minute's seconds, and the next hour's minutes.
+type Horizon struct {
+	At               time.Duration
+	Seconds, Minutes [60]int
+}
+
+// Usage is the state of the memory tier.
+func (e *Engine) Usage() (entries int, bytes uint64, expiring *Horizon) {
+	m := &e.memory
+	return m.values.EstimatedSize() + m.nulls.EstimatedSize(), m.values.WeightedSize() + m.nulls.WeightedSize(), m.expiring.Load()
+}
+
+// keepHouse sweeps now and then, and whenever the ledger wants to forget.
+func (e *Engine) keepHouse(ctx context.Context) {
+	const perEntry = 20 * time.Microsecond // keeps sweeping to about 1% of a core
+	for {
+		entries, _, _ := e.Usage()
+		timer := time.NewTimer(max(time.Second, time.Duration(entries)*perEntry))
+		select {
+		case <-timer.C:
+			e.sweep()
+		case <-e.Ledger.Full():
+			e.Ledger.Rotate(e.sweep)
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// sweep removes dead entries, whose past popularity would otherwise keep live ones out.
+func (e *Engine) sweep() {
+	horizon := &Horizon{At: e.Clock.Now()}
+	for en := range e.memory.all() {
+		condition, stale := e.Judge(en)
+		switch {
+		case en.policy.retired.Load(), condition == Gone && !en.pinned:
+			if stale > 0 {
+				en.policy.Counters.Expirations.Add(1)
+			}
+			e.memory.change(en, otter.InvalidateOp)
+		case condition == Fresh && -stale < time.Hour:
+			horizon.Minutes[-stale/time.Minute]++
+			if -stale < time.Minute {
+				horizon.Seconds[-stale/time.Second]++
+			}
+		}
+	}
+	e.memory.expiring.Store(horizon)
+}

@@ -1,0 +1,97 @@
+package engine
+
+import (
+	"math"
+	"math/rand/v2"
+	"sync/atomic"
+	"time"
+
+	"github.com/avalanche/avalanche/core/internal/filter"
+	"github.com/avalanche/avalanche/core/internal/guard"
+	"github.com/avalanche/avalanche/core/internal/hot"
+)
+
+const (
+	forever = time.Duration(math.MaxInt64 / 4)
+
+	// MaxPinned entries of a policy are pinned; any more are ordinary ones.
+	MaxPinned = 1000
+
+	// An entry in demand is refreshed between these shares of its life.
+	earliestRefresh, latestRefresh = 0.55, 0.95
+)
+
+// Policy is a rule as the engine sees it. Zero means none throughout.
+type Policy struct {
+	TTL, NullTTL, MemoryTTL time.Duration
+	JitterShare             float64
+	JitterSpan              time.Duration
+
+	StaleWhileRevalidate, StaleIfError time.Duration
+	Timeout, SoftTimeout               time.Duration
+	EarlyRefresh, Pinned               bool
+
+	Guard    guard.Guard
+	Filter   *filter.Filter
+	Counters *Counters
+	Hot      *hot.Tracker[*Spec]
+	Decode   func(data string, null bool) (Value, error)
+
+	pins    atomic.Int64
+	retired atomic.Bool
+}
+
+// Retire ends the refreshing of a policy's entries, and lets the next sweep remove them.
+func (p *Policy) Retire() { p.retired.Store(true) }
+
+// Life is how long a result may be used.
+type Life struct {
+	Fresh                              time.Duration
+	StaleWhileRevalidate, StaleIfError time.Duration // after Fresh
+	Keep                               time.Duration // after Fresh, for revalidation only
+	Age                                time.Duration // that it had on arrival
+}
+
+func (l Life) afterlife() time.Duration { return max(l.StaleWhileRevalidate, l.StaleIfError, l.Keep) }
+
+func (p *Policy) spread(ttl time.Duration) time.Duration {
+	if p.JitterSpan > 0 && p.TTL > 0 {
+		return time.Duration(float64(p.JitterSpan) * min(1, float64(ttl)/float64(p.TTL)))
+	}
+	return max(p.JitterSpan, time.Duration(p.JitterShare*float64(ttl)))
+}
+
+func (p *Policy) below(ceiling time.Duration) time.Duration {
+	return ceiling - time.Duration(rand.Float64()*float64(min(p.spread(ceiling), ceiling/2)))
+}
+
+// Longest is the life of an entry with the most jitter.
+func (p *Policy) Longest(null bool) Life {
+	if null {
+		return Life{Fresh: p.NullTTL}
+	}
+	return Life{Fresh: p.TTL + p.spread(p.TTL), StaleWhileRevalidate: p.StaleWhileRevalidate, StaleIfError: p.StaleIfError}
+}
+
+// life jitters upwards from the rule's TTL, and downwards from a ceiling: one that the origin declared, or the null TTL.
+func (p *Policy) life(null bool, declared *Life) Life {
+	life := p.Longest(null)
+	switch {
+	case declared != nil:
+		life = *declared
+		life.Fresh = p.below(life.Fresh)
+	case null:
+		life.Fresh = p.below(life.Fresh)
+	default:
+		life.Fresh = p.TTL + time.Duration(rand.Float64()*float64(p.spread(p.TTL)))
+	}
+	return life
+}
+
+// refreshAfter leaves room for a fill twice as slow as the last one.
+func refreshAfter(fresh, took time.Duration) time.Duration {
+	earliest := earliestRefresh * float64(fresh)
+	latest := min(latestRefresh*float64(fresh), float64(fresh-2*took-10*time.Millisecond))
+	earliest = max(min(earliest, latest), 0.3*float64(fresh))
+	return time.Duration(earliest + rand.Float64()*max(0, latest-earliest))
+}

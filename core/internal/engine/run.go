@@ -1,0 +1,231 @@
+package engine
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/avalanche/avalanche/core/internal/fleet"
+	"github.com/avalanche/avalanche/core/internal/guard"
+	"github.com/avalanche/avalanche/core/internal/ledger"
+)
+
+// MaxTags is how many tags an origin may add to one entry.
+const MaxTags = 4096
+
+// RunKey is the context key of a Run. It is a plain string because that is the only kind that a
+// *gin.Context looks up, and handlers pass one as their context.
+const RunKey = "github.com/avalanche/avalanche.run"
+
+// Run is the context of one call to an origin.
+type Run struct {
+	context.Context
+	Origin Origin
+
+	engine  *Engine
+	policy  *Policy
+	permit  *guard.Permit
+	flights []*flight
+	cancel  context.CancelCauseFunc
+	timer   *time.Timer
+	began   time.Duration
+	state   atomic.Uint32
+	outcome atomic.Uint32
+	stale   atomic.Bool
+
+	// Taken before the origin runs: whatever is invalidated later may be missing from its result.
+	position fleet.Position
+	stamp    ledger.Seq
+
+	mu   sync.Mutex
+	tags map[ledger.Tag]struct{}
+	ttl  time.Duration
+	veto string
+}
+
+const (
+	running uint32 = iota
+	finished
+	letGo
+	timedOut
+)
+
+// RunOf returns the run that ctx belongs to, or nil.
+func RunOf(ctx context.Context) *Run {
+	run, _ := ctx.Value(RunKey).(*Run)
+	return run
+}
+
+// Value implements context.Context.
+func (r *Run) Value(key any) any {
+	if key == RunKey {
+		return r
+	}
+	return r.Context.Value(key)
+}
+
+func (e *Engine) newRun(parent context.Context, p *Policy, origin Origin, permit *guard.Permit, flights []*flight, timeout time.Duration) *Run {
+	r := &Run{Origin: origin, engine: e, policy: p, permit: permit, flights: flights, began: e.Clock.Now()}
+	r.position, r.stamp = e.Fleet.Position(), e.Ledger.Now()
+	r.Context, r.cancel = context.WithCancelCause(parent)
+	r.outcome.Store(uint32(guard.Failed)) // stays so after a panic
+	p.Counters.Runs.Add(1)
+	if timeout > 0 {
+		r.timer = time.AfterFunc(timeout, r.expire)
+	}
+	return r
+}
+
+// Pass takes a call that stores nothing through the guard. The caller must End the run.
+func (e *Engine) Pass(ctx context.Context, p *Policy, origin Origin, label string, timeout time.Duration) (*Run, error) {
+	ask := guard.Ask{Path: label}
+	if parent := RunOf(ctx); parent != nil && parent.policy.Guard.SharesCap(&p.Guard) && parent.state.Load() == running {
+		vouched := make(chan struct{})
+		close(vouched)
+		ask.Vouched = vouched
+	}
+	permit, err := p.Guard.Enter(ctx, ask)
+	if err != nil {
+		return nil, err
+	}
+	return e.newRun(ctx, p, origin, permit, nil, timeout), nil
+}
+
+// Bypass answers jobs straight from their origin, through the guard.
+func (e *Engine) Bypass(ctx context.Context, origin Origin, jobs ...*Job) {
+	orders := make([]Order, len(jobs))
+	run, err := e.Pass(ctx, jobs[0].Policy, origin, jobs[0].Label, jobs[0].Policy.Timeout)
+	for i, job := range jobs {
+		orders[i].Spec, job.Err = job.Spec, err
+	}
+	if err != nil {
+		return
+	}
+	defer run.End()
+	for i, result := range origin.Fill(run, orders) {
+		job := jobs[i]
+		job.Own, job.Err, job.Source, job.Obstacle.Reason = result.Value, result.Err, Bypassed, "switched-off"
+	}
+}
+
+// Report says how the call went, for the guard.
+func (r *Run) Report(outcome guard.Outcome) { r.outcome.Store(uint32(outcome)) }
+
+func (r *Run) leave(state uint32, outcome guard.Outcome) bool {
+	if !r.state.CompareAndSwap(running, state) {
+		return false
+	}
+	r.permit.Leave(outcome)
+	c := r.policy.Counters
+	if state != letGo {
+		c.observe(r.engine.Clock.Now() - r.began)
+	}
+	if outcome >= guard.Failed {
+		c.Failures.Add(1)
+	} else if outcome == guard.NotFound {
+		c.NotFound.Add(1)
+	}
+	return true
+}
+
+func (r *Run) finish() time.Duration {
+	if r.timer != nil {
+		r.timer.Stop()
+	}
+	r.leave(finished, guard.Outcome(r.outcome.Load()))
+	return r.engine.Clock.Now() - r.began
+}
+
+// ours reports whether the origin returned before the run was given up.
+func (r *Run) ours() bool { return r.state.Load() == finished }
+
+// Finish frees the run's slot, but leaves its context alive.
+func (r *Run) Finish() { r.finish() }
+
+// End frees the run's slot and cancels its context.
+func (r *Run) End() {
+	r.finish()
+	r.cancel(nil)
+	// The timer may be about to land the flights; our caller must not get there first with another cause.
+	if r.TimedOut() {
+		r.expire()
+	}
+}
+
+func (r *Run) expire() {
+	if r.leave(timedOut, guard.TimedOut) || r.TimedOut() {
+		r.cancel(context.DeadlineExceeded)
+		landAll(r.flights, landing{err: ErrTimeout, retry: true, failed: true})
+	}
+}
+
+// TimedOut reports whether the policy's timeout ended the run.
+func (r *Run) TimedOut() bool { return r.state.Load() == timedOut }
+
+// LetGo turns the run into a stream: its waiters, lease, slot and timeout are released.
+func (r *Run) LetGo(reason string) {
+	if r.leave(letGo, guard.Neutral) {
+		landAll(r.flights, landing{err: ErrUnshareable, obstacle: Obstacle{reason, true}})
+	}
+}
+
+// Shared reports whether the run's result may be stored.
+func (r *Run) Shared() bool { return r != nil && r.flights != nil && r.state.Load() == running }
+
+// Cancel cancels the run's context.
+func (r *Run) Cancel() { r.cancel(nil) }
+
+// AddTags adds tags to the result. Like the methods below, it does nothing on a nil Run.
+func (r *Run) AddTags(tags ...ledger.Tag) {
+	if !r.Shared() {
+		return
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.tags == nil {
+		r.tags = map[ledger.Tag]struct{}{}
+	}
+	for _, tag := range tags {
+		if _, has := r.tags[tag]; !has && len(r.tags) == MaxTags {
+			r.veto = "too-many-tags" // dropping one would lose an invalidation
+			return
+		}
+		r.tags[tag] = struct{}{}
+	}
+}
+
+// Inherit makes the result depend on what an entry depends on. A result built from stale data lives a second at most.
+func (r *Run) Inherit(tags []ledger.Tag, stale bool) {
+	r.AddTags(tags...)
+	if r != nil && stale {
+		r.stale.Store(true)
+	}
+}
+
+// SetTTL declares the result's lifetime.
+func (r *Run) SetTTL(ttl time.Duration) {
+	if r != nil {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.ttl = ttl
+	}
+}
+
+// Veto keeps the result from being stored or shared.
+func (r *Run) Veto(reason string) {
+	if r != nil {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.veto = reason
+	}
+}
+
+// Wishes returns what the origin has asked for so far.
+func (r *Run) Wishes() (tags []ledger.Tag, ttl time.Duration, veto string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.AppendSeq(tags, maps.Keys(r.tags)), r.ttl, r.veto
+}

@@ -1,0 +1,113 @@
+package engine
+
+import (
+	"slices"
+
+	"github.com/avalanche/avalanche/core/internal/fleet"
+	"github.com/avalanche/avalanche/core/internal/ledger"
+)
+
+// read lands the flights that memory or Redis can answer, and returns the rest.
+func (c *crew) read(left *fleet.Allowance) []*flight {
+	e := c.engine
+	// Another flight may have landed between our caller's look at the memory and its joining.
+	open := keepOpen(c.flights, func(f *flight) {
+		if en := e.Peek(f.Policy, f.Key); en != f.spare && f.accepts(en) {
+			f.land(landing{entry: en, source: Memory})
+		}
+	})
+	if *left <= 0 || len(open) == 0 {
+		return open
+	}
+	keys := make([]fleet.Key, len(open))
+	for i, f := range open {
+		keys[i] = e.Fleet.Key(f.Key)
+		f.claim.Key = keys[i]
+	}
+	values, err := e.Fleet.Get(left, keys...)
+	if err != nil {
+		*left = 0
+	}
+	return keepOpen(open, func(f *flight) {
+		if err == nil {
+			f.consider(values[0], left)
+			values = values[1:]
+		} else if f.accepts(f.spare) { // only its time in memory was up
+			f.land(landing{entry: f.spare, source: Memory})
+		}
+	})
+}
+
+func (f *flight) accepts(en *Entry) bool {
+	e := f.crew.engine
+	if condition, _ := e.Judge(en); condition != Fresh {
+		return false
+	}
+	return f.newerThan == nil || en.born > *f.newerThan && e.Ledger.Check(&en.stamp, en.Tags) == ledger.Valid
+}
+
+// consider lands the flight if a value from Redis will do.
+func (f *flight) consider(value string, left *fleet.Allowance) {
+	if f.claim.Rejected = value; value == "" {
+		return
+	}
+	e := f.crew.engine
+	en, position, err := decodeEntry(value, f.Spec, e.Fleet.Epoch())
+	if err != nil || f.newerThan != nil && f.spare != nil && en.version == f.spare.version {
+		return
+	}
+	// In this order: once a change of ours is no longer pending, the ledger has its echo.
+	pending := e.Fleet.Pending(en.Tags)
+	stamp, known := e.Fleet.Locate(position, left)
+	if pending || !known {
+		return
+	}
+	en.stamp.Set(stamp)
+	e.pin(en)
+	switch condition, _ := e.Judge(en); {
+	case f.accepts(en):
+		e.install(en)
+		f.land(landing{entry: en, source: Redis})
+	case f.newerThan != nil:
+	case condition == Revalidating && f.refreshable():
+		e.install(en)
+		f.land(landing{entry: en, source: Stale})
+		e.refreshSoon(en)
+	case stamp >= f.crew.asked && e.Clock.Now() < en.freshUntil():
+		// It was overtaken, but only after our callers asked. Refusing it could starve them.
+		f.land(landing{entry: en, source: Redis})
+	case condition != Gone && (f.spare == nil || f.spare.born < en.born):
+		f.spare = en
+	}
+}
+
+// claim sorts flights into those that we must fill and those that another instance is filling.
+func (c *crew) claim(open []*flight, left *fleet.Allowance) (ours, theirs []*flight) {
+	// Each pass rejects a value that was stored since the last, so there are rarely two.
+	for pass := 0; len(open) > 0; pass++ {
+		var claims []*fleet.Claim
+		for _, f := range open {
+			if !f.alone {
+				claims = append(claims, &f.claim)
+			}
+		}
+		if len(claims) == 0 || pass > 3 || c.engine.Fleet.Acquire(left, claims...) != nil {
+			return slices.Concat(ours, open), theirs
+		}
+		var again []*flight
+		for _, f := range open {
+			switch {
+			case f.alone, f.claim.Lease != nil:
+				ours = append(ours, f)
+			case f.claim.Value == "":
+				theirs = append(theirs, f)
+			default:
+				if f.consider(f.claim.Value, left); !f.landed.Load() {
+					again = append(again, f)
+				}
+			}
+		}
+		open = again
+	}
+	return ours, theirs
+}
