@@ -1,0 +1,102 @@
+// Package avalanche is a response cache for gin, echo and net/http that keeps the database alive:
+// through mass expiry or a Redis outage, a hot key's expiry, and floods of ids that don't exist.
+//
+// Make a [Cache] with [New], and mount it with [Gin], [Echo] or [HTTP]. The types are those of
+// package core, which documents their fields and methods. This package links gin and echo v4;
+// to link only your own framework, import core with ginmw, echomw, echov5mw or nethttpmw.
+package avalanche
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	"github.com/gin-gonic/gin"
+	"github.com/labstack/echo/v4"
+
+	"github.com/avalanche/avalanche/core"
+	"github.com/avalanche/avalanche/echomw"
+	"github.com/avalanche/avalanche/ginmw"
+	"github.com/avalanche/avalanche/nethttpmw"
+)
+
+// The cache and its settings.
+type (
+	Cache     = core.Cache
+	Config    = core.Config
+	Rule      = core.Rule
+	Filter    = core.Filter
+	Backend   = core.Backend
+	Breaker   = core.Breaker
+	Bytes     = core.Bytes
+	Caller    = core.Caller
+	Funcs     = core.Funcs
+	KeepHot   = core.KeepHot
+	Lister    = core.Lister
+	Rate      = core.Rate
+	Response  = core.Response
+	ScopeFunc = core.ScopeFunc
+	Warm      = core.Warm
+)
+
+// What the cache reports.
+type (
+	Alarm      = core.Alarm
+	Stats      = core.Stats
+	WarmReport = core.WarmReport
+)
+
+// The typed loader.
+type (
+	Loader[K core.ID, V any]       = core.Loader[K, V]
+	LoaderConfig[K core.ID, V any] = core.LoaderConfig[K, V]
+	Codec[V any]                   = core.Codec[V]
+)
+
+// Values of settings.
+const (
+	Off            = core.Off
+	CompressAlways = core.CompressAlways
+	CompressNever  = core.CompressNever
+)
+
+// Errors, for errors.Is.
+var (
+	ErrNotFound      = core.ErrNotFound
+	ErrUnavailable   = core.ErrUnavailable
+	ErrNotPropagated = core.ErrNotPropagated
+)
+
+// New checks the configuration and starts the cache. It does not wait for Redis or for filters to load.
+func New(cfg Config) (*Cache, error) { return core.New(cfg) }
+
+// Gin returns middleware for the given rules or, with none, for the cache's table. It panics if a rule is not valid.
+func Gin(cache *Cache, rules ...Rule) gin.HandlerFunc { return ginmw.New(cache, rules...) }
+
+// Echo is like Gin, for echo v4.
+func Echo(cache *Cache, rules ...Rule) echo.MiddlewareFunc { return echomw.New(cache, rules...) }
+
+// HTTP is like Gin, for net/http and routers built on it, such as chi.
+func HTTP(cache *Cache, rules ...Rule) func(http.Handler) http.Handler {
+	return nethttpmw.New(cache, rules...)
+}
+
+// GinScope makes a rule's Scope from a function of gin's Context.
+func GinScope(identity func(*gin.Context) string) ScopeFunc { return ginmw.Scope(identity) }
+
+// EchoScope makes a rule's Scope from a function of echo's Context.
+func EchoScope(identity func(echo.Context) string) ScopeFunc { return echomw.Scope(identity) }
+
+// NewLoader adds a typed loader to a cache.
+func NewLoader[K core.ID, V any](cache *Cache, cfg LoaderConfig[K, V]) (*Loader[K, V], error) {
+	return core.NewLoader(cache, cfg)
+}
+
+// Tag adds tags to the response or value that is being filled.
+func Tag(ctx context.Context, tags ...string) { core.Tag(ctx, tags...) }
+
+// SetTTL replaces the rule's TTL for the response or value that is being filled.
+func SetTTL(ctx context.Context, ttl time.Duration) { core.SetTTL(ctx, ttl) }
+
+// NoStore keeps the response or value that is being filled from being stored or shared.
+func NoStore(ctx context.Context) { core.NoStore(ctx) }

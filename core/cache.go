@@ -1,0 +1,225 @@
+package core
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"net/netip"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/avalanche/avalanche/core/internal/engine"
+	"github.com/avalanche/avalanche/core/internal/filter"
+	"github.com/avalanche/avalanche/core/internal/guard"
+)
+
+const defaultMemory = 100 << 20
+
+// Cache is safe for concurrent use. One serves any number of routers, mounts and loaders.
+type Cache struct {
+	config  Config // with the rule file's settings as they were at New
+	log     *slog.Logger
+	engine  *engine.Engine
+	windows *guard.Windows
+	filters map[string]*filter.Filter
+	proxies []netip.Prefix
+	table   atomic.Pointer[table]
+	app     atomic.Pointer[http.Server] // holds the handler given to Start
+	monitor monitor
+	warming warming
+
+	closeOnce  sync.Once
+	closeRedis func() error
+
+	mu          sync.Mutex
+	rules       []*rule // of the table, the mounts and the loaders
+	mounted     []*table
+	records     map[string]*record
+	backends    map[string]backend
+	switchedOff map[string]bool
+}
+
+// New checks the configuration and starts the cache. It does not wait for Redis or for filters to load.
+func New(cfg Config) (*Cache, error) {
+	c, err := newCache(cfg)
+	if err != nil {
+		return nil, fmt.Errorf("avalanche: %w", err)
+	}
+	return c, nil
+}
+
+func newCache(given Config) (*Cache, error) {
+	cfg, t, text, err := load(given)
+	if err != nil {
+		return nil, err
+	}
+	client, closeRedis, err := openRedis(&cfg)
+	if err != nil {
+		return nil, err
+	}
+	c := &Cache{
+		config: cfg, log: cmp.Or(cfg.Logger, slog.Default()), closeRedis: closeRedis,
+		engine:  engine.New(int64(cmp.Or(cfg.Memory, defaultMemory))),
+		filters: map[string]*filter.Filter{}, records: map[string]*record{}, backends: map[string]backend{}, switchedOff: map[string]bool{},
+	}
+	c.monitor.alarms = make(chan Alarm, maxQueuedAlarms)
+	c.warming.turn = make(chan struct{}, 1)
+	var counter guard.Fleet
+	if client != nil {
+		c.connect(client)
+		counter = c.engine.Fleet
+	}
+	c.windows = guard.NewWindows(c.engine.Clock, counter)
+	for _, text := range cfg.TrustedProxies {
+		prefix, _ := parseProxy(text)
+		c.proxies = append(c.proxies, prefix)
+	}
+	for _, f := range cfg.Filters {
+		c.addFilter(f)
+	}
+	for _, b := range cfg.Backends {
+		c.backends[b.Name] = c.newBackend("backend "+b.Name, b.MaxConcurrent, b.RunRate)
+	}
+	c.install(t)
+	c.engine.Start()
+	c.engine.Go(c.watch)
+	if given.RulesFile != "" {
+		c.engine.Go(func(ctx context.Context) { c.followFile(ctx, given, text) })
+	}
+	return c, nil
+}
+
+func (c *Cache) addFilter(f Filter) {
+	c.filters[f.Name] = c.engine.AddFilter(filter.Options{
+		Name: f.Name, Load: f.Load,
+		FalsePositives: cmp.Or(f.FalsePositives, 0.001), RebuildEvery: cmp.Or(f.RebuildEvery, time.Hour),
+		OnError: func(err error) {
+			c.log.Warn("avalanche: a filter could not be loaded and will be tried again", "filter", f.Name, "error", err)
+		},
+	})
+}
+
+// install puts a table to use, and retires the rules of the last one that it does not have.
+func (c *Cache) install(t *table) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, r := range t.rules {
+		if r.policy == nil {
+			c.activate(r, decodeResponse)
+		}
+	}
+	old := c.table.Swap(t)
+	if old == nil {
+		return
+	}
+	for _, r := range old.rules {
+		if !slices.Contains(t.rules, r) {
+			r.policy.Retire()
+			c.rules = slices.DeleteFunc(c.rules, func(live *rule) bool { return live == r })
+		}
+	}
+}
+
+func (c *Cache) liveRules() []*rule {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Clone(c.rules)
+}
+
+func (c *Cache) findRule(name string) (*rule, error) {
+	for _, r := range c.liveRules() {
+		if r.Name == name || r.Name == normalRoute(name) {
+			return r, nil
+		}
+	}
+	return nil, fmt.Errorf("avalanche: there is no rule named %q", name)
+}
+
+// Start waits for the first contact with Redis, the filters and warm-up. It is optional, but warm-up
+// needs it, and so do replays for requests that no http.Server delivered. app is the root handler.
+//
+// ctx bounds only the wait: the work goes on, and the cache serves whatever Start returns.
+// The error is ctx's or a filter's. URLs that could not be warmed are logged and given to OnWarm.
+func (c *Cache) Start(ctx context.Context, app http.Handler) error {
+	if app != nil {
+		c.app.Store(&http.Server{Handler: app, ReadHeaderTimeout: time.Minute})
+		c.reportUnmatchedRules(app)
+	}
+	done := make(chan error, 1)
+	started := c.engine.Go(func(ctx context.Context) {
+		var errs []error
+		if f := c.engine.Fleet; f != nil {
+			<-f.Settled()
+		}
+		for name, f := range c.filters {
+			if err := f.Wait(ctx); err != nil {
+				errs = append(errs, fmt.Errorf("avalanche: filter %q: %w", name, err))
+			}
+		}
+		if c.warming.started.CompareAndSwap(false, true) {
+			_, _ = c.Warm(ctx) // it logs its failures
+			c.warming.finished.Store(true)
+		}
+		done <- errors.Join(errs...)
+	})
+	if !started {
+		return errClosed
+	}
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+var errClosed = errors.New("avalanche: the cache is closed")
+
+// Ready reports whether the filters have had their first load and Start's warm-up has ended.
+// It is for a readiness probe, so trouble with Redis does not make it false.
+func (c *Cache) Ready() bool {
+	for _, f := range c.filters {
+		if !f.Tried() {
+			return false
+		}
+	}
+	return !c.engine.Closed() && (c.warming.finished.Load() || len(c.warmSources()) == 0)
+}
+
+// Close stops all background work. Requests that still arrive go to their handlers.
+func (c *Cache) Close() (err error) {
+	c.closeOnce.Do(func() {
+		c.engine.Close()
+		c.windows.Close()
+		err = c.closeRedis()
+	})
+	return err
+}
+
+// Switch turns a rule's caching off or on, in the whole fleet within a second. The guard stays on.
+func (c *Cache) Switch(name string, on bool) error {
+	r, err := c.findRule(name)
+	if err != nil {
+		return err
+	}
+	if c.engine.Fleet == nil {
+		c.hearSwitch(r.Name, on)
+	} else if err := c.engine.Fleet.Switch(r.Name, on); err != nil {
+		return fmt.Errorf("%w: %w", ErrNotPropagated, err)
+	}
+	return nil
+}
+
+func (c *Cache) hearSwitch(name string, on bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.switchedOff[name] = !on
+	if rec := c.records[name]; rec != nil && rec.off.Swap(!on) == on {
+		c.log.Info("avalanche: a rule was switched", "rule", name, "on", on)
+	}
+}

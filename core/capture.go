@@ -1,0 +1,169 @@
+package core
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"maps"
+	"net"
+	"net/http"
+	"slices"
+	"strings"
+)
+
+// capture holds a handler's response back, so that it can be stored or replaced and a slow client
+// holds up nobody. A response that flushes, hijacks or outgrows the limit becomes a stream, and goes straight on.
+type capture struct {
+	w      http.ResponseWriter
+	ctx    context.Context // the client's
+	limit  int
+	above  http.Header // as middleware above us had left it
+	header http.Header // the handler's copy
+	// onStream is called before a stream's head is sent, and may change the fields.
+	onStream func(why string)
+
+	status    int // 0 until the head is written
+	fields    fields
+	body      []byte
+	streaming bool
+}
+
+func newCapture(w http.ResponseWriter, r *http.Request, limit Bytes, onStream func(string)) *capture {
+	c := &capture{w: w, ctx: r.Context(), limit: int(limit), above: w.Header().Clone(), onStream: onStream}
+	// Some compressors announce themselves before they have seen a byte. What the handler writes is plain.
+	delete(c.above, "Content-Encoding")
+	if c.header = c.above.Clone(); c.header == nil {
+		c.header = http.Header{}
+	}
+	return c
+}
+
+func (c *capture) Header() http.Header { return c.header }
+
+// Unwrap lets http.ResponseController set deadlines.
+func (c *capture) Unwrap() http.ResponseWriter { return c.w }
+
+func (c *capture) WriteHeader(status int) {
+	switch {
+	case c.status != 0:
+	case status < 100 || status > 999:
+		c.w.WriteHeader(status) // the server's to refuse
+	case status < 200 && status != http.StatusSwitchingProtocols:
+		c.hint(status)
+	default:
+		c.status, c.fields = status, diffHeaders(c.above, c.header)
+		if status == http.StatusSwitchingProtocols {
+			c.stream("upgrade")
+		}
+	}
+}
+
+// hint sends an informational response, whose headers must not stay on for the final one.
+func (c *capture) hint(status int) {
+	sent := c.w.Header()
+	saved := sent.Clone()
+	diffHeaders(c.above, c.header).apply(sent)
+	c.w.WriteHeader(status)
+	clear(sent)
+	maps.Copy(sent, saved)
+}
+
+func (c *capture) Write(data []byte) (int, error) {
+	c.WriteHeader(http.StatusOK)
+	if !c.streaming && len(c.body)+len(data) > c.limit {
+		c.stream("too-large")
+	}
+	if c.streaming {
+		return c.w.Write(data)
+	}
+	if c.status == http.StatusNoContent || c.status == http.StatusNotModified {
+		return 0, http.ErrBodyNotAllowed
+	}
+	c.body = append(c.body, data...)
+	return len(data), nil
+}
+
+func (c *capture) stream(why string) {
+	if c.streaming {
+		return
+	}
+	c.streaming = true
+	if c.status == 0 {
+		c.fields = diffHeaders(c.above, c.header)
+	}
+	c.onStream(why)
+	c.fields.apply(c.w.Header())
+	if c.status != 0 {
+		send(c.w, c.status, c.body)
+	}
+	c.body = nil
+}
+
+func (c *capture) Flush() { _ = c.FlushError() }
+
+func (c *capture) FlushError() error {
+	c.WriteHeader(http.StatusOK)
+	c.stream("stream")
+	return http.NewResponseController(c.w).Flush()
+}
+
+func (c *capture) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	c.stream("upgrade")
+	return http.NewResponseController(c.w).Hijack()
+}
+
+// CloseNotify is for gin, which needs it of every writer beneath it.
+func (c *capture) CloseNotify() <-chan bool { return closeNotify(c.ctx) }
+
+func closeNotify(ctx context.Context) <-chan bool {
+	closed := make(chan bool, 1)
+	context.AfterFunc(ctx, func() { closed <- true })
+	return closed
+}
+
+// seal is called when the handler has returned. If it wrote no head, its headers count as they are now.
+func (c *capture) seal() {
+	if c.status == 0 && !c.streaming {
+		c.fields = diffHeaders(c.above, c.header)
+	}
+	if cap(c.body) > len(c.body)+len(c.body)/8 {
+		c.body = bytes.Clone(c.body)
+	}
+}
+
+func (c *capture) trailers() (names []string) {
+	for name := range members(c.header["Trailer"]) {
+		names = append(names, canonical(name))
+	}
+	for name := range c.header {
+		if strings.HasPrefix(name, http.TrailerPrefix) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// finishStream passes on the trailers, which are set after the body.
+func (c *capture) finishStream() {
+	for _, name := range c.trailers() {
+		if values := c.header[name]; len(values) > 0 {
+			c.w.Header()[name] = slices.Clone(values)
+		}
+	}
+}
+
+// release sends what was held back, as the handler wrote it.
+func (c *capture) release() {
+	c.fields.apply(c.w.Header())
+	if c.status != 0 {
+		send(c.w, c.status, c.body)
+	}
+	c.finishStream()
+}
+
+func send(w http.ResponseWriter, status int, body []byte) {
+	w.WriteHeader(status)
+	if len(body) > 0 {
+		_, _ = w.Write(body) // an error means that the client has gone
+	}
+}

@@ -1,0 +1,70 @@
+package core
+
+import (
+	"net/http"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/ulule/limiter/v3"
+
+	"github.com/avalanche/avalanche/core/internal/engine"
+)
+
+// refuses applies the rule's limits on requests, and answers one that is over them.
+func (r *rule) refuses(w http.ResponseWriter, req *http.Request) bool {
+	over := func(rate Rate, key string, shared bool) bool {
+		return r.cache.windows.Take(key, 1, limiter.Rate{Limit: int64(rate.Limit), Period: rate.period()}, shared) == 0
+	}
+	var rate Rate
+	switch {
+	case isWarming(req.Context()):
+		return false
+	// The client's limit comes first, so that one client can't use up the route's.
+	case r.ClientRate.Limit > 0 && over(r.ClientRate, "client "+r.clientOf(req).String()+" "+r.Name, false):
+		rate = r.ClientRate
+	case r.RequestRate.Limit > 0 && over(r.RequestRate, "requests "+r.Name, true):
+		rate = r.RequestRate
+	default:
+		return false
+	}
+	r.record.Count(engine.Limited)
+	if r.Fallback.given() {
+		sendStandIn(w, req, r.Fallback, http.StatusOK, `avalanche; detail="fallback limited"`)
+	} else {
+		refuse(w, req, http.StatusTooManyRequests, "limited", rate.period())
+	}
+	return true
+}
+
+// clientOf is the nearest address that is not a trusted proxy's; an IPv6 client is its whole /64.
+func (r *rule) clientOf(req *http.Request) netip.Prefix {
+	trusted := func(addr netip.Addr) bool {
+		return slices.ContainsFunc(r.cache.proxies, func(p netip.Prefix) bool { return p.Contains(addr) })
+	}
+	addr := parseAddr(req.RemoteAddr)
+	forwarded := strings.Join(req.Header["X-Forwarded-For"], ",")
+	if forwarded != "" && len(r.cache.proxies) == 0 && (addr.IsPrivate() || addr.IsLoopback()) {
+		r.advise(reason{kind: "untrusted-proxy"})
+	}
+	// From the right: a client can write anything to the left of what our own proxies added.
+	for forwarded != "" && trusted(addr) {
+		i := strings.LastIndexByte(forwarded, ',')
+		hop := parseAddr(strings.TrimSpace(forwarded[i+1:]))
+		if !hop.IsValid() {
+			break
+		}
+		addr, forwarded = hop, forwarded[:max(0, i)]
+	}
+	prefix, _ := addr.Prefix(min(addr.BitLen(), 64))
+	return prefix
+}
+
+func parseAddr(text string) netip.Addr {
+	addr, err := netip.ParseAddr(text)
+	if err != nil {
+		withPort, _ := netip.ParseAddrPort(text)
+		addr = withPort.Addr()
+	}
+	return addr.Unmap().WithZone("")
+}

@@ -1,0 +1,221 @@
+package core
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/avalanche/avalanche/core/internal/engine"
+	"github.com/avalanche/avalanche/core/internal/guard"
+	"github.com/avalanche/avalanche/core/internal/hot"
+	"github.com/avalanche/avalanche/core/internal/ledger"
+	"github.com/avalanche/avalanche/core/internal/route"
+)
+
+const (
+	defaultJitter  = 0.2
+	defaultNullTTL = 10 * time.Second
+	defaultMaxBody = 4 << 20
+	defaultTimeout = 30 * time.Second
+	// Every caching rule tracks this many hot keys, for the dashboard.
+	shownHotKeys = 16
+)
+
+// rule is a Rule that has been checked and is ready to serve.
+type rule struct {
+	Rule
+	cache   *Cache
+	pattern route.Pattern
+	caches  bool
+	limited bool // has a RequestRate or a ClientRate
+
+	keying  keying
+	policy  *engine.Policy
+	record  *record
+	nameTag ledger.Tag
+
+	tags, invalidates []route.Template
+	filterTag         route.Template
+}
+
+// resolve checks a rule and fills in its defaults. It starts nothing, so it can run on a file alone.
+func resolve(cfg *Config, given Rule, forLoader bool) (*rule, error) {
+	var c checker
+	var pattern route.Pattern
+	var params, skip []string
+	if given.Route != "" {
+		var err error
+		pattern, err = route.Parse(given.Route)
+		c.noError(err, "Route")
+		params = append([]string{}, pattern.Params()...)
+	}
+	caches := given.caches(pattern.Method)
+	if forLoader {
+		params, skip = []string{"id"}, slices.Concat(httpFields, []string{"Tags", "Filter"})
+		for _, field := range httpFields {
+			c.that(!given.has(field), field, "has no meaning for a loader")
+		}
+	} else if !caches {
+		skip = cachingFields
+	}
+	r := &rule{Rule: given.withDefaults(cfg.Defaults, skip), pattern: pattern, caches: caches}
+	r.Name = cmp.Or(r.Name, normalRoute(r.Route))
+	c.rule(&r.Rule, pattern.Method, caches)
+	r.tags = c.templates(r.Tags, params, "Tags")
+	r.invalidates = c.templates(r.Invalidates, params, "Invalidates")
+	if r.Filter != "" {
+		r.filterTag = c.templates([]string{r.Filter}, params, "Filter")[0]
+		name, id, _ := strings.Cut(r.Filter, ":")
+		var known []string
+		for _, f := range cfg.Filters {
+			known = append(known, f.Name)
+		}
+		c.that(strings.Contains(id, "{"), "Filter", "%q must be a filter's name and a parameter, as in product:{id}", r.Filter)
+		c.that(slices.Contains(known, name), "Filter", "there is no filter named %q; there are: %s", name, listOrNone(known))
+	}
+	if c.err != nil {
+		return nil, given.blame(r.Name, c.err)
+	}
+	r.MaxBody = cmp.Or(r.MaxBody, defaultMaxBody)
+	r.limited = !r.Shadow && (r.RequestRate.Limit > 0 || r.ClientRate.Limit > 0)
+	r.nameTag = ledger.Hash(ledger.Rule, r.Name)
+	r.keying = newKeying(cfg, &r.Rule)
+	return r, nil
+}
+
+// normalRoute gives "get  /a" and "GET /a" one name.
+func normalRoute(text string) string {
+	words := strings.Fields(text)
+	if len(words) > 1 && words[0][0] != '/' {
+		words[0] = strings.ToUpper(words[0])
+	}
+	return strings.Join(words, " ")
+}
+
+// table is a set of rules to match requests against.
+type table struct {
+	routes   route.Table[rule]
+	catchAll *rule // a mounted rule with no Route
+	rules    []*rule
+}
+
+// newTable checks rules. reuse may give a live rule to keep in place of an equal new one.
+func newTable(cfg *Config, rules []Rule, mounted bool, reuse func(*rule) *rule) (*table, error) {
+	t := &table{}
+	names := map[string]bool{}
+	for i, given := range rules {
+		if given.Route == "" && (!mounted || t.catchAll != nil) {
+			return nil, given.blame(cmp.Or(given.Name, fmt.Sprint("number ", i+1)),
+				&fieldError{"Route", fmt.Errorf(`is missing: give one such as "GET /products/{id}"`)})
+		}
+		r, err := resolve(cfg, given, false)
+		if err != nil {
+			return nil, err
+		}
+		if reuse != nil {
+			r = reuse(r)
+		}
+		if r.Route == "" {
+			t.catchAll = r
+		} else if other := t.routes.Add(r.pattern, r); other != nil {
+			return nil, given.blame(r.Name, &fieldError{"Route", fmt.Errorf("matches the same requests as rule %q", other.Name)})
+		}
+		if names[r.Name] {
+			return nil, given.blame(r.Name, &fieldError{"Name", fmt.Errorf("is taken by another rule")})
+		}
+		names[r.Name], t.rules = true, append(t.rules, r)
+	}
+	return t, nil
+}
+
+func (t *table) match(method string, path route.Path) *rule {
+	if r := t.routes.Match(method, path); r != nil {
+		return r
+	}
+	return t.catchAll
+}
+
+// activate gives a rule its policy and guard. The caller holds c.mu.
+func (c *Cache) activate(r *rule, decode func(string, bool) (engine.Value, error)) {
+	if c.records[r.Name] == nil {
+		c.records[r.Name] = &record{}
+	}
+	r.cache, r.record = c, c.records[r.Name]
+	r.record.off.Store(c.switchedOff[r.Name])
+	p := &engine.Policy{
+		TTL: r.TTL, MemoryTTL: r.MemoryTTL, JitterSpan: r.JitterSpan,
+		JitterShare:          max(0, cmp.Or(r.Jitter, defaultJitter)),
+		NullTTL:              max(0, min(cmp.Or(r.NullTTL, defaultNullTTL), cmp.Or(r.TTL, time.Hour))),
+		StaleWhileRevalidate: r.StaleWhileRevalidate, StaleIfError: r.StaleIfError,
+		Timeout: cmp.Or(r.Timeout, defaultTimeout), SoftTimeout: r.SoftTimeout,
+		Counters: &r.record.Counters, Decode: decode,
+	}
+	if r.JitterSpan > 0 {
+		p.JitterShare = 0
+	}
+	r.policy, c.rules = p, append(c.rules, r)
+	if r.Shadow {
+		return
+	}
+	p.EarlyRefresh, p.Pinned, p.Guard = !r.NoEarlyRefresh, r.Pinned, c.newGuard(r)
+	if name, _, ok := strings.Cut(r.Filter, ":"); ok {
+		p.Filter = c.filters[name]
+	}
+	if r.caches {
+		p.Hot = hot.New[*engine.Spec](max(r.KeepHot.Top, shownHotKeys), cmp.Or(r.KeepHot.Window, 10*time.Minute))
+	}
+	if r.KeepHot.Top > 0 {
+		c.engine.KeepHot(p, r.KeepHot.Top, cmp.Or(r.KeepHot.Every, r.TTL/2))
+	}
+}
+
+type backend struct {
+	cap  *guard.Cap   // nil for none
+	rate *guard.Pacer // nil for none
+}
+
+func (c *Cache) newBackend(key string, maxConcurrent int, rate Rate) (b backend) {
+	if maxConcurrent != Off {
+		b.cap = guard.NewCap(c.engine.Clock, maxConcurrent)
+	}
+	if rate.Limit > 0 {
+		b.rate = guard.NewPacer(c.windows, key, rate.Limit, rate.period())
+	}
+	return b
+}
+
+func (c *Cache) newGuard(r *rule) (g guard.Guard) {
+	own := c.newBackend("runs "+r.Name, r.MaxConcurrent, r.RunRate)
+	var shared backend
+	if r.Backend != "" {
+		var known bool
+		if shared, known = c.backends[r.Backend]; !known {
+			shared = c.newBackend("", 0, Rate{})
+			c.backends[r.Backend] = shared
+		}
+		own.cap = shared.cap
+	}
+	if own.cap != nil {
+		g.Lane = own.cap.Lane(r.Priority)
+	}
+	g.Rates = slices.DeleteFunc([]*guard.Pacer{own.rate, shared.rate}, func(p *guard.Pacer) bool { return p == nil })
+	if c.engine.Fleet != nil && (len(g.Rates) > 0 || r.RequestRate.Limit > 0) {
+		c.engine.Fleet.Join()
+	}
+	if r.Breaker.FailureRatio != Off {
+		g.Breaker = guard.NewBreaker(guard.BreakerSettings{
+			Ratio: cmp.Or(r.Breaker.FailureRatio, 0.2), MinCalls: cmp.Or(r.Breaker.MinCalls, 20),
+			OpenFor: cmp.Or(r.Breaker.OpenFor, 10*time.Second), OnChange: func(open bool) { c.breakerChanged(r.Name, open) },
+		})
+	}
+	return g
+}
+
+// fingerprint is short, since it starts every key, and changes only with what it is given.
+func fingerprint(settings ...[]string) string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q", settings))
+	return string(sum[:8])
+}

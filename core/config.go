@@ -1,0 +1,93 @@
+package core
+
+import (
+	"context"
+	"log/slog"
+	"net/http"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// Off switches off a setting whose zero value means its default.
+const Off = -1
+
+// Config describes a cache. The zero Config is a memory cache with no rules.
+// A rule file has the same fields in snake_case, apart from those marked "code only".
+type Config struct {
+	// Redis is the second tier: a standalone, Sentinel or Cluster client, which the caller closes.
+	// Nil means memory only. Code only.
+	Redis redis.UniversalClient `yaml:"-"`
+	// RedisURL makes the cache open its own client: redis://, rediss://, redis+sentinel:// or redis+cluster://.
+	RedisURL string
+	// RedisBudget is the longest that a request waits on Redis. Zero means 100 ms.
+	RedisBudget time.Duration
+	// Namespace keeps apps apart in one Redis. Empty means the path of the main module.
+	Namespace string
+	// Memory bounds the first tier, a tenth of which is for "not found". Zero means 100 MiB.
+	Memory Bytes
+
+	// SessionCookies names the cookies that identify a caller; a name may end in *. The rest are
+	// then hidden from the handler. Empty means that every cookie does, apart from known analytics ones.
+	SessionCookies []string
+	// UnkeyedHeaders stay visible to the handler without being in the key. They must not change the response.
+	UnkeyedHeaders []string
+	// TrustedProxies lists the addresses or CIDR ranges whose X-Forwarded-For is believed, for
+	// ClientRate. Empty means none.
+	TrustedProxies []string
+
+	// Defaults fills the zero fields of every rule.
+	Defaults Rule
+	// Rules is the table for a middleware that is mounted without rules of its own.
+	Rules []Rule
+	// Filters are the Bloom filters that rules can name.
+	Filters []Filter
+	// Backends gives limits to the backends that rules name. One that is not listed gets a self-tuning cap.
+	Backends []Backend
+	// WarmRate paces warm-up. Zero means 200 a second.
+	WarmRate Rate
+
+	// RulesFile is a YAML or JSON file that adds to this Config. Its rules are reloaded when it changes. Code only.
+	RulesFile string `yaml:"-"`
+	// Funcs holds the functions that the file refers to by name. Code only.
+	Funcs Funcs `yaml:"-"`
+
+	// Logger is where the cache explains itself. Nil means slog.Default. Code only.
+	Logger *slog.Logger `yaml:"-"`
+	// OnAlarm is called, one call at a time, for each alarm that is logged. Code only.
+	OnAlarm func(Alarm) `yaml:"-"`
+	// OnWarm is called about once a second during warm-up, and at its end. Code only.
+	OnWarm func(WarmReport) `yaml:"-"`
+}
+
+// A Lister calls add for each of a set of ids or URLs.
+type Lister func(ctx context.Context, add func(string)) error
+
+// Funcs names functions for a rule file.
+type Funcs struct {
+	Scopes   map[string]ScopeFunc
+	Listers  map[string]Lister
+	Handlers map[string]http.Handler
+}
+
+// Filter is a Bloom filter of the ids that exist. Invalidating the tag "name:id" adds an id to it.
+type Filter struct {
+	// Name is the part of the filter's tags before the colon.
+	Name string
+	// Load lists every id.
+	Load Lister
+	// FalsePositives is the share of missing ids that get through. Zero means 0.001.
+	FalsePositives float64
+	// RebuildEvery is how often Load is called again, which forgets deleted ids. Zero means an hour.
+	RebuildEvery time.Duration
+}
+
+// Backend is a database or service that several rules share.
+type Backend struct {
+	// Name is what rules call it.
+	Name string
+	// MaxConcurrent fixes the cap on this instance. Zero means that it tunes itself, and Off that there is none.
+	MaxConcurrent int `yaml:",off"`
+	// RunRate limits handler runs in the whole fleet. Zero means no limit.
+	RunRate Rate
+}

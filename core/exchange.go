@@ -1,0 +1,216 @@
+package core
+
+import (
+	"errors"
+	"net/http"
+	"strings"
+
+	"github.com/avalanche/avalanche/core/internal/engine"
+	"github.com/avalanche/avalanche/core/internal/route"
+)
+
+// maxVariants is how many variants of one URL are filled in the life of its first.
+const maxVariants = 64
+
+// Next runs the rest of the framework's chain on the given writer and request.
+type Next func(http.ResponseWriter, *http.Request) Outcome
+
+// Outcome is what a framework knows about a handler's run beside what it wrote.
+type Outcome struct {
+	// Err is an error that the handler left for the framework to render.
+	Err error
+	// Status is what the framework will answer if the handler wrote nothing. With an Err, zero
+	// means unknown, and the adapter should tell Exchange.Rendered; without one it means 200.
+	Status int
+	// Message is Err's text for the client, if Status and Message are enough to make it again.
+	Message string
+}
+
+// StatusError stands for an Outcome's Err that another instance stored.
+type StatusError struct {
+	Status  int
+	Message string
+}
+
+func (e *StatusError) Error() string { return e.Message }
+
+// Exchange is a request that memory could not answer at once.
+type Exchange struct {
+	mount     *Mount
+	rule      *rule // nil for a write that has no rule of its own
+	w         http.ResponseWriter
+	r         *http.Request
+	frame     Frame
+	path      route.Path
+	key       string
+	bypass    reason
+	parent    *engine.Run // of a mount above, or of a replay
+	clearsURL bool
+
+	next    Next
+	out     *capture // set once the handler has run here
+	outcome Outcome
+	head    *sentHead
+}
+
+// Forward answers the request, calling next at most once and on the caller's goroutine.
+// It returns an error for the framework to render, only on a mount that ReturnsErrors.
+func (x *Exchange) Forward(next Next) error {
+	x.next = next
+	if x.parent != nil {
+		if handled, err := x.nested(); handled {
+			return err
+		}
+	}
+	if x.rule != nil && x.rule.Shadow {
+		return x.shadow()
+	}
+	if x.bypass.kind != "" {
+		return x.pass(x.bypass)
+	}
+	spec, why := x.spec()
+	if why.kind != "" {
+		return x.pass(why)
+	}
+	job := x.fetch(spec, "")
+	if other := x.otherVariant(job); other != nil {
+		if other.variants.Add(1) > maxVariants && x.rule.cache.engine.Peek(spec.Policy, x.variantKey(other)) == nil {
+			return x.pass(reason{"too-many-variants", other.vary[0]})
+		}
+		variantSpec := *spec
+		variantSpec.Key = x.variantKey(other)
+		if job = x.fetch(&variantSpec, string(appendVariant(nil, other.vary, x.r.Header))); x.otherVariant(job) != nil {
+			return x.pass(reason{"too-many-variants", other.vary[0]})
+		}
+	}
+	return x.answer(job)
+}
+
+func (x *Exchange) variantKey(other *response) string {
+	return string(variantKey(nil, []byte(x.key), appendVariant(nil, other.vary, x.r.Header)))
+}
+
+// otherVariant returns the job's response if it was made for a request that differs from ours in a header it varies on.
+func (x *Exchange) otherVariant(job *engine.Job) *response {
+	if x.out != nil || job.Entry == nil || responseOf(job.Entry).suits(x.r) {
+		return nil
+	}
+	return responseOf(job.Entry)
+}
+
+// fetch decides who would fill the key, and asks the engine.
+func (x *Exchange) fetch(spec *engine.Spec, variant string) *engine.Job {
+	rule, above := x.rule, x.w.Header()
+	job := &engine.Job{Spec: spec, Background: isWarming(x.r.Context())}
+	if rule.Scope == nil {
+		spec.Refresher = x.newReplay(variant, false)
+	}
+	var origin engine.Origin = (*inlineFill)(x)
+	x.bypass = reason{}
+	switch {
+	case x.r.Method == http.MethodHead: // the router may have chosen another handler than for GET
+		x.bypass = reason{kind: "head"}
+	case rule.Public:
+		x.bypass = rule.keying.identity(x.r, above)
+	}
+	if x.bypass.kind != "" {
+		origin = x.newReplay(variant, true)
+	} else {
+		job.Parallel = true
+	}
+	rule.cache.engine.Fetch(x.r.Context(), origin, job)
+	return job
+}
+
+func (x *Exchange) answer(job *engine.Job) error {
+	rule := x.rule
+	own, _ := job.Own.(*response)
+	if job.Source == engine.Filled {
+		rule.watchKeys(x.r, x.w.Header())
+	}
+	if own != nil && (own.status == http.StatusUnauthorized || own.status == http.StatusForbidden) && rule.keying.identity(x.r, x.w.Header()).kind != "" {
+		rule.advise(reason{kind: "auth-below"}, "status", own.status)
+	}
+	switch {
+	case x.out != nil && x.out.streaming:
+		rule.countUnstored(engine.Filled, reason{kind: job.Obstacle.Reason})
+		x.out.finishStream()
+		return x.raise(x.outcome.Err)
+	case x.out != nil && job.Obstacle.Reason != "":
+		rule.countUnstored(engine.Filled, parseReason(job.Obstacle.Reason))
+		return x.sendOwn(parseReason(job.Obstacle.Reason).status("miss"))
+	case x.out != nil && job.Err == nil:
+		rule.record.Count(engine.Filled)
+		return x.sendOwn(statusStored)
+	case errors.Is(job.Err, engine.ErrAbsent):
+		rule.record.Count(engine.Filtered)
+		sendStandIn(x.w, x.r, rule.NotFound, http.StatusNotFound, "avalanche; detail=filtered")
+		return nil
+	case errors.Is(job.Err, engine.ErrUnable):
+		return x.pass(x.bypass)
+	case job.Obstacle.Reason != "":
+		return x.pass(parseReason(job.Obstacle.Reason))
+	case job.Err != nil:
+		return x.degrade(job.Err, job.Entry, own)
+	}
+	rule.record.CountEntry(job.Entry, job.Source)
+	return x.sendEntry(job.Entry, sourceStatus[job.Source])
+}
+
+func (x *Exchange) sendEntry(en *engine.Entry, cacheStatus string) error {
+	res := responseOf(en)
+	return x.sendResponse(res, en, cacheStatus, res.age(en.AgeAt(x.rule.cache.engine.Clock.Now())))
+}
+
+func (x *Exchange) sendResponse(res *response, en *engine.Entry, cacheStatus, age string) error {
+	status, body := x.rule.prepare(x.w, x.r, res, en, cacheStatus, age)
+	if strings.HasSuffix(cacheStatus, detailStaleIfError) {
+		x.w.Header().Set("Cache-Control", "no-store")
+	}
+	if res.raised != nil && x.mount.ReturnsErrors {
+		return res.raised
+	}
+	send(x.w, status, body)
+	return nil
+}
+
+func (x *Exchange) raise(err error) error {
+	if x.mount.ReturnsErrors {
+		return err
+	}
+	return nil
+}
+
+// nested handles a request that is already part of a run: a replay, or one that passed a mount above.
+func (x *Exchange) nested() (handled bool, err error) {
+	if a := attemptOf(x.r.Context()); a != nil && !a.arrived.Load() {
+		if x.key == a.key && x.rule.cache == a.cache && a.arrived.CompareAndSwap(false, true) {
+			return true, x.fillForReplay(a)
+		}
+		return true, x.raise(x.next(x.w, x.r).Err) // a mount further down may be the one
+	}
+	above, _ := x.parent.Origin.(ruledOrigin)
+	if above == nil || x.rule == nil {
+		x.parent.Veto("nested")
+		return false, nil
+	}
+	outer, outerPath := above.ruleAndPath()
+	path, _ := receivedURL(x.r)
+	if x.parent.Shared() && x.bypass.kind == "" && !x.rule.keying.scoped && outer.keying.fingerprint == x.rule.keying.fingerprint {
+		// The mount above keys as we would, so one entry with both rules' tags serves for both.
+		if spec, why := x.spec(); why.kind == "" {
+			x.parent.AddTags(spec.Tags...)
+			if path == outerPath && x.rule.TTL != outer.TTL {
+				x.parent.SetTTL(x.rule.TTL)
+			}
+			return true, x.raise(x.next(x.w, x.r).Err)
+		}
+	}
+	if x.parent.Shared() || path == outerPath {
+		x.parent.LetGo("nested")
+	}
+	return false, nil
+}
+
+// ruledOrigin is an origin that runs for an HTTP rule.
+type ruledOrigin interface{ ruleAndPath() (*rule, string) }

@@ -1,0 +1,299 @@
+package core
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/avalanche/avalanche/core/internal/engine"
+	"github.com/avalanche/avalanche/core/internal/guard"
+	"github.com/avalanche/avalanche/core/internal/ledger"
+	"github.com/avalanche/avalanche/core/internal/route"
+	"github.com/avalanche/avalanche/core/internal/wire"
+)
+
+var (
+	// ErrNotFound is what a load function returns, wrapped or not, for an id that does not exist. That answer is cached too.
+	ErrNotFound = errors.New("avalanche: not found")
+	// ErrUnavailable means that the guard refused a load, or that it timed out, and nothing stale could stand in.
+	ErrUnavailable = errors.New("avalanche: the origin is unavailable")
+)
+
+// ID is what a loader's values are found by.
+type ID interface {
+	~string | ~int | ~int8 | ~int16 | ~int32 | ~int64 | ~uint | ~uint8 | ~uint16 | ~uint32 | ~uint64
+}
+
+// LoaderConfig describes a Loader. It needs a Name, a Rule with a TTL, and Load, LoadMany or both.
+type LoaderConfig[K ID, V any] struct {
+	// Name keeps the loader's entries apart, and gives each the tag "name:id".
+	// Change it when V changes in a way that the codec can't bridge.
+	Name string
+	// Rule holds the lifetimes, tags, filter and limits. Its tags may name {id}.
+	Rule Rule
+	// Load returns one value, or ErrNotFound. Others share its result, so its context has none of the caller's values.
+	Load func(ctx context.Context, id K) (V, error)
+	// LoadMany returns the values that exist among ids. Nil means calling Load for each.
+	LoadMany func(ctx context.Context, ids []K) (map[K]V, error)
+	// Warm lists ids to load at Start.
+	Warm func(ctx context.Context, add func(id K)) error
+	// Codec turns values into bytes for Redis, and measures them for the memory bound. Nil means JSON.
+	Codec Codec[V]
+}
+
+// Loader caches values by id, with every defence that a route has. A response that is built
+// from its values inherits their tags.
+//
+// The values that it returns are shared: callers must not change anything that they point to.
+type Loader[K ID, V any] struct {
+	config LoaderConfig[K, V]
+	rule   *rule
+	prefix string
+	kind   reflect.Kind
+}
+
+// NewLoader adds a loader to a cache.
+func NewLoader[K ID, V any](c *Cache, cfg LoaderConfig[K, V]) (*Loader[K, V], error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	var check checker
+	check.that(cfg.Name != "" && !strings.ContainsAny(cfg.Name, ":{}"), "Name", "must be given, without colons or braces")
+	check.that(c.records[cfg.Name] == nil, "Name", "is taken by another loader or rule")
+	check.that(cfg.Load != nil || cfg.LoadMany != nil, "Load", "is missing")
+	if cfg.Codec == nil {
+		cfg.Codec = jsonCodec[V]{}
+		if c.engine.Fleet != nil {
+			check.noError(survivesJSON(reflect.TypeFor[V](), map[reflect.Type]bool{}), "Codec")
+		}
+	}
+	if check.err != nil {
+		return nil, fmt.Errorf("avalanche: loader %q: %w", cfg.Name, check.err)
+	}
+	cfg.Rule.Name, cfg.Rule.Tags = cfg.Name, append(slices.Clip(cfg.Rule.Tags), cfg.Name+":{id}")
+	r, err := resolve(&c.config, cfg.Rule, true)
+	if err != nil {
+		return nil, fmt.Errorf("avalanche: %w", err)
+	}
+	// The zero fingerprint keeps these keys apart from those of routes.
+	l := &Loader[K, V]{config: cfg, rule: r, kind: reflect.TypeFor[K]().Kind(), prefix: string(wire.AppendString(make([]byte, 8), cfg.Name))}
+	c.activate(r, l.decode)
+	if cfg.Warm != nil {
+		c.warming.loaders = append(c.warming.loaders, warmSource{cfg.Name, l.listWarmTasks})
+	}
+	return l, nil
+}
+
+func (l *Loader[K, V]) appendKey(b []byte, id K) []byte {
+	b = append(b, l.prefix...)
+	switch v := reflect.ValueOf(id); {
+	case l.kind == reflect.String:
+		return append(b, v.String()...)
+	case l.kind <= reflect.Int64:
+		return strconv.AppendInt(b, v.Int(), 10)
+	default:
+		return strconv.AppendUint(b, v.Uint(), 10)
+	}
+}
+
+// hit returns the fresh value in memory, or nil.
+func (l *Loader[K, V]) hit(page *engine.Run, id K) *loaded[V] {
+	var room [128]byte
+	r := l.rule
+	en, _ := r.cache.engine.Hit(r.policy, l.appendKey(room[:0], id))
+	if en == nil || r.record.off.Load() {
+		return nil
+	}
+	r.record.CountEntry(en, engine.Memory)
+	if page != nil {
+		page.Inherit(en.Tags, false)
+	}
+	return en.Value.(*loaded[V])
+}
+
+// Get returns the value for id, or ErrNotFound, ErrUnavailable, ctx's error or the load function's.
+func (l *Loader[K, V]) Get(ctx context.Context, id K) (value V, err error) {
+	found := l.hit(engine.RunOf(ctx), id)
+	if found == nil {
+		all, err := l.fetch(ctx, []K{id})
+		if err != nil {
+			return value, err
+		}
+		found = all[0]
+	}
+	if found.null {
+		return value, ErrNotFound
+	}
+	return found.value, nil
+}
+
+// GetMany returns the values that exist among ids. What memory lacks is read from Redis
+// in one round trip per node, and what Redis lacks is loaded in one call.
+func (l *Loader[K, V]) GetMany(ctx context.Context, ids []K) (map[K]V, error) {
+	page, values := engine.RunOf(ctx), make(map[K]V, len(ids))
+	var missing []K
+	for _, id := range ids {
+		if found := l.hit(page, id); found == nil {
+			missing = append(missing, id)
+		} else if !found.null {
+			values[id] = found.value
+		}
+	}
+	if len(missing) == 0 {
+		return values, nil
+	}
+	slices.Sort(missing)
+	missing = slices.Compact(missing)
+	all, err := l.fetch(ctx, missing)
+	if err != nil {
+		return nil, err
+	}
+	for i, found := range all {
+		if !found.null {
+			values[missing[i]] = found.value
+		}
+	}
+	return values, nil
+}
+
+func (l *Loader[K, V]) job(id K, background bool) *engine.Job {
+	r, key := l.rule, string(l.appendKey(nil, id))
+	spec := &engine.Spec{Policy: r.policy, Key: key, Label: key[len(l.prefix):], Refresher: &rowOrigin[K, V]{l, id}}
+	expand := func(t route.Template) ledger.Tag {
+		text, _ := t.Expand(func(string) (string, bool) { return spec.Label, true })
+		return ledger.Hash(ledger.User, text)
+	}
+	spec.Tags = []ledger.Tag{ledger.Everything, r.nameTag}
+	for _, t := range r.tags {
+		spec.Tags = append(spec.Tags, expand(t))
+	}
+	if r.filterTag != nil {
+		spec.FilterIDs = []ledger.Tag{expand(r.filterTag)}
+		spec.Tags = append(spec.Tags, spec.FilterIDs[0])
+	}
+	return &engine.Job{Spec: spec, Parallel: true, Background: background}
+}
+
+func (l *Loader[K, V]) fetch(ctx context.Context, ids []K) ([]*loaded[V], error) {
+	jobs := make([]*engine.Job, len(ids))
+	for i, id := range ids {
+		if jobs[i] = l.job(id, isWarming(ctx)); len(jobs[i].Key) > maxKey {
+			return nil, fmt.Errorf("avalanche: loader %q: an id is longer than 16 KiB", l.rule.Name)
+		}
+	}
+	if e := l.rule.cache.engine; l.rule.record.off.Load() {
+		e.Bypass(ctx, jobs[0].Refresher, jobs...)
+	} else {
+		e.Fetch(ctx, jobs[0].Refresher, jobs...)
+	}
+	page, all := engine.RunOf(ctx), make([]*loaded[V], len(jobs))
+	var failure error
+	for i, job := range jobs {
+		var err error
+		if all[i], err = l.answer(page, job); failure == nil {
+			failure = err
+		}
+	}
+	return all, failure
+}
+
+func (l *Loader[K, V]) answer(page *engine.Run, job *engine.Job) (*loaded[V], error) {
+	rec := l.rule.record
+	page.Inherit(job.Tags, false)
+	switch {
+	case errors.Is(job.Err, engine.ErrAbsent):
+		rec.Count(engine.Filtered)
+		page.Veto("filtered") // the filter may be wrong, and a repair removes nothing
+		return &loaded[V]{null: true}, nil
+	case job.Entry != nil:
+		if job.Err != nil {
+			job.Source = engine.Degraded
+		}
+		rec.CountEntry(job.Entry, job.Source)
+		page.Inherit(job.Entry.Tags, job.Source == engine.Stale || job.Source == engine.Degraded)
+		return job.Entry.Value.(*loaded[V]), nil
+	case job.Err == nil:
+		l.rule.countUnstored(job.Source, parseReason(job.Obstacle.Reason))
+		if job.Obstacle.Reason != "not-found" {
+			page.Veto(job.Obstacle.Reason)
+		}
+		return job.Own.(*loaded[V]), nil
+	}
+	if word, _ := describeFailure(job.Err); word != "failed" {
+		rec.Count(engine.Shed)
+		return nil, fmt.Errorf("%w: %w", ErrUnavailable, job.Err)
+	}
+	rec.Count(engine.Filled)
+	return nil, job.Err
+}
+
+func (l *Loader[K, V]) listWarmTasks(ctx context.Context, add func(warmTask)) error {
+	return l.config.Warm(ctx, func(id K) {
+		add(warmTask{fmt.Sprint(l.rule.Name, ":", id), func(ctx context.Context) error {
+			_, err := l.Get(ctx, id)
+			if errors.Is(err, ErrUnavailable) {
+				return errBusy
+			}
+			return err
+		}})
+	})
+}
+
+// rowOrigin is a loader as the engine's origin, and remembers one key's id.
+type rowOrigin[K ID, V any] struct {
+	*Loader[K, V]
+	id K
+}
+
+func (*rowOrigin[K, V]) Mode() engine.Mode { return engine.Detached }
+
+func (o *rowOrigin[K, V]) Fill(run *engine.Run, orders []engine.Order) []engine.Result {
+	ids := make([]K, len(orders))
+	for i, order := range orders {
+		ids[i] = order.Refresher.(*rowOrigin[K, V]).id
+	}
+	values, err := o.load(run, slices.Clone(ids))
+	switch {
+	case err != nil:
+		run.Report(guard.Failed)
+	case len(values) == 0:
+		run.Report(guard.NotFound)
+	default:
+		run.Report(guard.Succeeded)
+	}
+	results := make([]engine.Result, len(ids))
+	for i, id := range ids {
+		if value, exists := values[id]; err != nil {
+			results[i].Err = err
+		} else {
+			results[i] = o.result(value, exists)
+		}
+	}
+	return results
+}
+
+func (l *Loader[K, V]) load(ctx context.Context, ids []K) (values map[K]V, err error) {
+	defer func() {
+		if p := recover(); p != nil { // it has no caller's stack to go up
+			err = fmt.Errorf("avalanche: loader %q panicked: %v", l.rule.Name, p)
+		}
+	}()
+	if l.config.Load == nil || l.config.LoadMany != nil && len(ids) > 1 {
+		if values, err = l.config.LoadMany(ctx, ids); errors.Is(err, ErrNotFound) && len(ids) == 1 {
+			return nil, nil
+		}
+		return values, err
+	}
+	values = make(map[K]V, len(ids))
+	for _, id := range ids {
+		if value, err := l.config.Load(ctx, id); err == nil {
+			values[id] = value
+		} else if !errors.Is(err, ErrNotFound) {
+			return nil, err
+		}
+	}
+	return values, nil
+}

@@ -1,0 +1,111 @@
+package core
+
+import (
+	"context"
+	"net/http"
+	"net/url"
+
+	"github.com/avalanche/avalanche/core/internal/engine"
+	"github.com/avalanche/avalanche/core/internal/guard"
+	"github.com/avalanche/avalanche/core/internal/ledger"
+)
+
+// A response that is not for the cache is held back only up to this size, which frees the slot before a slow client reads it.
+const passBuffer = 64 << 10
+
+// pass runs the handler on the request as it came, through the guard, and stores nothing.
+func (x *Exchange) pass(why reason) error {
+	rule, req, cacheStatus := x.rule, x.r, why.status("bypass")
+	if why.kind == "method" {
+		cacheStatus = "avalanche; fwd=method"
+	}
+	var run *engine.Run
+	if rule != nil {
+		var err error
+		path, _ := receivedURL(x.r)
+		if run, err = rule.cache.engine.Pass(req.Context(), rule.policy, (*inlineFill)(x), path, rule.Timeout); err != nil {
+			return x.degrade(err, nil, nil)
+		}
+		defer run.End()
+		req = req.WithContext(run)
+	}
+	returned := false
+	defer func() {
+		if !returned { // a write may have been committed before the panic
+			x.invalidate(http.StatusOK)
+			rule.countUnstored(engine.Bypassed, why)
+		}
+	}()
+	x.runHandler(req, passBuffer, func(why string) {
+		if run != nil {
+			run.LetGo(why)
+		}
+		x.invalidate(x.out.status)
+		x.out.fields = x.out.fields.withStatus(cacheStatus)
+	})
+	returned = true
+	timedOut := x.endPass(run)
+	if timedOut {
+		x.invalidate(http.StatusOK)
+	} else {
+		x.invalidate(x.status())
+	}
+	// A write that succeeded says so, however late: its client must not send it again.
+	late := timedOut && (why.kind != "method" || x.guardOutcome() != guard.Succeeded || x.out.status == 0)
+	switch {
+	case x.out.streaming:
+		rule.countUnstored(engine.Bypassed, why)
+		x.out.finishStream()
+		return x.raise(x.outcome.Err)
+	case late:
+		return x.degrade(engine.ErrTimeout, nil, nil)
+	case rule != nil && x.status() >= 500 && rule.Fallback.given():
+		return x.degrade(errHandler, nil, nil)
+	}
+	rule.countUnstored(engine.Bypassed, why)
+	return x.release(cacheStatus)
+}
+
+func (x *Exchange) endPass(run *engine.Run) (timedOut bool) {
+	if run == nil {
+		return false
+	}
+	if run.Report(x.guardOutcome()); x.r.Context().Err() != nil {
+		run.Report(guard.Neutral)
+	}
+	run.Finish()
+	return run.TimedOut()
+}
+
+// invalidate carries out a write's invalidations. Its response is still held back, unless it is a stream:
+// then this is called both before its first byte and after its last.
+func (x *Exchange) invalidate(status int) {
+	rule := x.rule
+	invalidates := rule != nil && len(rule.invalidates) > 0 && (x.bypass.kind == "method" || rule.pattern.Method == http.MethodGet)
+	if status >= 400 || !invalidates && !x.clearsURL {
+		return
+	}
+	var changes []ledger.Change
+	if x.clearsURL {
+		path, _ := receivedURL(x.r)
+		changes = append(changes, ledger.Change{Kind: ledger.Remove, Tag: pathTag(path)})
+		// RFC 9111, section 4.4: so are the URLs that the response points to on this host.
+		for _, name := range []string{"Location", "Content-Location"} {
+			text := first(x.out.fields.get(name))
+			if to, err := (&url.URL{Host: x.r.Host, Path: decodedPath(path)}).Parse(text); err == nil && text != "" && to.Host == x.r.Host && status < 300 {
+				changes = append(changes, ledger.Change{Kind: ledger.Remove, Tag: pathTag(to.EscapedPath())})
+			}
+		}
+	}
+	if invalidates {
+		for _, t := range rule.invalidates {
+			texts, why := x.expand(t)
+			if why.kind != "" {
+				rule.advise(why)
+			}
+			changes = append(changes, tagChanges(ledger.Remove, texts)...)
+		}
+	}
+	// What Redis can't take now stays queued, and its going away has raised an alarm.
+	_ = x.mount.cache.engine.Invalidate(context.Background(), changes)
+}

@@ -1,0 +1,85 @@
+package core
+
+import (
+	"cmp"
+	"errors"
+	"net/url"
+	"os"
+	"path/filepath"
+	"reflect"
+	"runtime/debug"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/avalanche/avalanche/core/internal/fleet"
+)
+
+const defaultRedisBudget = 100 * time.Millisecond
+
+// openRedis returns the client to use, if any, and how to close it.
+func openRedis(cfg *Config) (redis.UniversalClient, func() error, error) {
+	if cfg.RedisURL == "" {
+		return cfg.Redis, func() error { return nil }, nil
+	}
+	open, err := parseRedisURL(cfg.RedisURL)
+	if err != nil {
+		return nil, nil, err
+	}
+	client := open()
+	return client, client.Close, nil
+}
+
+// isNilClient catches a nil *redis.Client in the interface, which is how an optional client usually arrives.
+func isNilClient(client redis.UniversalClient) bool {
+	v := reflect.ValueOf(client)
+	return v.Kind() == reflect.Pointer && v.IsNil()
+}
+
+func parseRedisURL(text string) (open func() redis.UniversalClient, err error) {
+	scheme, rest, _ := strings.Cut(text, "://")
+	scheme, topology, _ := strings.Cut(scheme, "+")
+	switch text = scheme + "://" + rest; topology {
+	case "":
+		var o *redis.Options
+		o, err = redis.ParseURL(text)
+		open = func() redis.UniversalClient { return redis.NewClient(o) }
+	case "cluster":
+		var o *redis.ClusterOptions
+		o, err = redis.ParseClusterURL(text)
+		open = func() redis.UniversalClient { return redis.NewClusterClient(o) }
+	case "sentinel":
+		var o *redis.FailoverOptions
+		if o, err = redis.ParseFailoverURL(text); err == nil && o.MasterName == "" {
+			err = errors.New("a Sentinel URL needs ?master_name=")
+		}
+		open = func() redis.UniversalClient { return redis.NewFailoverClient(o) }
+	default:
+		err = errors.New("unknown scheme")
+	}
+	if _, malformed := errors.AsType[*url.Error](err); malformed || rest == "" {
+		// The parser's own message would repeat the password.
+		err = errors.New("is not a URL such as redis://localhost:6379, redis+sentinel://… or redis+cluster://…")
+	}
+	if err != nil {
+		return nil, err
+	}
+	return open, nil
+}
+
+func defaultNamespace() string {
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Path != "" && info.Main.Path != "command-line-arguments" {
+		return info.Main.Path
+	}
+	return filepath.Base(os.Args[0])
+}
+
+func (c *Cache) connect(client redis.UniversalClient) {
+	namespace := cmp.Or(c.config.Namespace, defaultNamespace())
+	c.log.Info("avalanche: using Redis", "namespace", namespace)
+	c.engine.Connect(fleet.Options{
+		Client: client, Namespace: namespace, Budget: cmp.Or(c.config.RedisBudget, defaultRedisBudget), OnChange: c.redisChanged,
+	})
+	c.engine.Fleet.OnSwitch(c.hearSwitch)
+}

@@ -1,0 +1,160 @@
+package core
+
+import (
+	"encoding/binary"
+	"errors"
+	"maps"
+	"net/http"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+	"unsafe"
+
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/avalanche/avalanche/core/internal/engine"
+	"github.com/avalanche/avalanche/core/internal/wire"
+)
+
+// response is what is stored for a URL. Its head and body never change once it is shared.
+type response struct {
+	status int
+	fields fields
+	body   []byte
+	// raised is the error that the handler returned instead of writing; body is then its message, if it has one.
+	raised error
+	// variant is the request's values of the visible but unkeyed headers that the response varies on.
+	variant  string
+	madeETag bool // the handler gave none
+
+	// Derived by index.
+	vary         []string
+	values       int
+	etag         string
+	upstream     string // another cache's Cache-Status
+	compressible bool
+
+	variants atomic.Int32
+	lastAge  atomic.Pointer[ageText]
+	gzipOnce sync.Once
+	gzipped  atomic.Pointer[[]byte]
+}
+
+func responseOf(en *engine.Entry) *response { return en.Value.(*response) }
+
+func (res *response) index() *response {
+	if res.variant != "" {
+		res.vary = slices.Sorted(maps.Keys(variantHeaders(res.variant)))
+	}
+	res.values, res.etag = res.fields.count(), first(res.fields.get("Etag"))
+	for status := range members(res.fields.get(cacheStatusHeader)) {
+		res.upstream += status + ", "
+	}
+	res.compressible = isCompressible(res)
+	return res
+}
+
+func (res *response) suits(r *http.Request) bool {
+	var room [256]byte
+	return string(appendVariant(room[:0], res.vary, r.Header)) == res.variant
+}
+
+type ageText struct {
+	seconds int
+	text    string
+}
+
+// age formats the Age header, once a second at most.
+func (res *response) age(age time.Duration) string {
+	seconds := int(age / time.Second)
+	if seconds < 100 {
+		return strconv.Itoa(seconds) // does not allocate
+	}
+	last := res.lastAge.Load()
+	if last == nil || last.seconds != seconds {
+		last = &ageText{seconds, strconv.Itoa(seconds)}
+		res.lastAge.Store(last)
+	}
+	return last.text
+}
+
+// Size implements engine.Value.
+func (res *response) Size() int {
+	size := 256 + cap(res.body) + 2*len(res.variant) + 48*cap(res.fields)
+	for _, f := range res.fields {
+		size += len(f.name)
+		for _, value := range f.values {
+			size += 16 + len(value)
+		}
+	}
+	if gzipped := res.gzipped.Load(); gzipped != nil {
+		size += cap(*gzipped)
+	}
+	return size
+}
+
+// A stored response is a status and flags as varints; the variant; the number of fields, and for each its
+// name, twice its number of values plus 1 if it adds, and its values; then the body. Strings follow their lengths.
+const (
+	flagRaised = 1 << iota
+	flagMadeETag
+)
+
+var errLocal = errors.New("the handler's error can't be made again elsewhere")
+
+// AppendBinary implements engine.Value.
+func (res *response) AppendBinary(b []byte) ([]byte, error) {
+	var flags uint64
+	if res.raised != nil {
+		if flags |= flagRaised; len(res.body) == 0 {
+			return nil, errLocal
+		}
+	}
+	if res.madeETag {
+		flags |= flagMadeETag
+	}
+	b = binary.AppendUvarint(binary.AppendUvarint(slices.Grow(b, len(res.body)+256), uint64(res.status)), flags)
+	b = binary.AppendUvarint(wire.AppendString(b, res.variant), uint64(len(res.fields)))
+	for _, f := range res.fields {
+		count := 2 * uint64(len(f.values))
+		if f.adds {
+			count++
+		}
+		b = binary.AppendUvarint(wire.AppendString(b, f.name), count)
+		for _, value := range f.values {
+			b = wire.AppendString(b, value)
+		}
+	}
+	return append(binary.AppendUvarint(b, uint64(len(res.body))), res.body...), nil
+}
+
+func decodeResponse(data string, _ bool) (engine.Value, error) {
+	r := wire.Reader{Data: data}
+	status, flags := r.Uint(), r.Uint()
+	res := &response{status: int(status), madeETag: flags&flagMadeETag != 0, variant: r.Text()}
+	res.fields = make(fields, r.Count())
+	for i := range res.fields {
+		f := &res.fields[i]
+		f.name = r.Text()
+		count := r.Uint()
+		if f.adds = count%2 == 1; count/2 > uint64(len(r.Data)) || !httpguts.ValidHeaderFieldName(f.name) {
+			return nil, wire.ErrShort
+		}
+		f.values = make([]string, count/2)
+		for j := range f.values {
+			f.values[j] = r.Text()
+		}
+	}
+	body := r.Text()
+	if r.Err != nil || r.Data != "" || status < 200 || status > 999 {
+		return nil, wire.ErrShort
+	}
+	// The header values keep the whole of data alive, so a copy would double the entry. Nothing writes to a body.
+	res.body = unsafe.Slice(unsafe.StringData(body), len(body))
+	if flags&flagRaised != 0 {
+		res.raised = &StatusError{res.status, body}
+	}
+	return res.index(), nil
+}

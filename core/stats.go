@@ -1,0 +1,219 @@
+package core
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/avalanche/avalanche/core/internal/engine"
+	"github.com/avalanche/avalanche/core/internal/hot"
+)
+
+// Stats is a snapshot of this instance. Counters run from New.
+type Stats struct {
+	Ready   bool          `json:"ready"`
+	Rules   []RuleStats   `json:"rules"`
+	Filters []FilterStats `json:"filters"`
+	Memory  MemoryStats   `json:"memory"`
+	// Redis is nil without Redis.
+	Redis *RedisStats `json:"redis"`
+	// Alarms are the latest, oldest first.
+	Alarms []Alarm `json:"alarms"`
+}
+
+// RuleStats describes one rule or loader.
+type RuleStats struct {
+	Name string `json:"name"`
+	// Mode is "cache", "limits", "shadow" or "off".
+	Mode string `json:"mode"`
+	// Requests is the sum of Answers.
+	Requests uint64  `json:"requests"`
+	Answers  Answers `json:"answers"`
+	// Uncached says why responses were not stored, the most common reason first.
+	Uncached []ReasonStats `json:"uncached"`
+
+	// Runs counts calls of the handler. Refreshes and Failures are among them.
+	Runs      uint64 `json:"runs"`
+	Refreshes uint64 `json:"refreshes"`
+	Failures  uint64 `json:"failures"`
+	// Latency is a histogram of the runs, and LatencySum their total time.
+	Latency    []LatencyBucket `json:"latency"`
+	LatencySum time.Duration   `json:"latency_sum"`
+
+	Expirations uint64 `json:"expirations"`
+	Evictions   uint64 `json:"evictions"`
+
+	BreakerOpen bool `json:"breaker_open"`
+	// Cap is the present limit on concurrent runs, or 0 for none. It, Running and Queued are shared within a backend.
+	Cap     int `json:"cap"`
+	Running int `json:"running"`
+	Queued  int `json:"queued"`
+
+	HotKeys []HotKey    `json:"hot_keys"`
+	Shadow  ShadowStats `json:"shadow"`
+}
+
+// Answers counts requests by how they were answered. Each counts once.
+type Answers struct {
+	Memory    uint64 `json:"memory"`
+	Redis     uint64 `json:"redis"`
+	Stale     uint64 `json:"stale"`     // while a refresh ran
+	Null      uint64 `json:"null"`      // a stored "not found"
+	Filtered  uint64 `json:"filtered"`  // by a Bloom filter
+	Coalesced uint64 `json:"coalesced"` // by another request's fill
+	Miss      uint64 `json:"miss"`      // by its own fill
+	Bypassed  uint64 `json:"bypassed"`
+	Degraded  uint64 `json:"degraded"` // with stale data or the fallback, after a failure or refusal
+	Shed      uint64 `json:"shed"`     // with 503
+	Limited   uint64 `json:"limited"`  // over RequestRate or ClientRate
+	Cancelled uint64 `json:"cancelled"`
+	Shadowed  uint64 `json:"shadowed"`
+}
+
+// Hits counts the requests that were answered properly without a handler run of their own.
+func (a Answers) Hits() uint64 {
+	return a.Memory + a.Redis + a.Stale + a.Null + a.Filtered + a.Coalesced
+}
+
+// ReasonStats counts one reason for not caching.
+type ReasonStats struct {
+	// Kind is one of a fixed set. Name is the header, cookie or parameter at fault, if there is one.
+	Kind  string `json:"kind"`
+	Name  string `json:"name"`
+	Count uint64 `json:"count"`
+	Fix   string `json:"fix"`
+}
+
+// LatencyBucket counts the runs that took longer than the bucket before it and no longer than UpTo.
+// The last bucket's UpTo is 0, for no bound.
+type LatencyBucket struct {
+	UpTo  time.Duration `json:"up_to"`
+	Count uint64        `json:"count"`
+}
+
+// HotKey is one of a rule's most requested paths or ids, with an estimate of its recent requests.
+type HotKey struct {
+	Key      string `json:"key"`
+	Requests uint64 `json:"requests"`
+}
+
+// FilterStats describes a Bloom filter.
+type FilterStats struct {
+	Name string `json:"name"`
+	// Active is false while the filter lets everything through.
+	Active   bool   `json:"active"`
+	IDs      uint64 `json:"ids"`
+	Capacity uint64 `json:"capacity"`
+	Bytes    uint64 `json:"bytes"`
+	// Repairs counts ids that existed although the filter lacked them.
+	Repairs uint64 `json:"repairs"`
+}
+
+// MemoryStats describes the first tier.
+type MemoryStats struct {
+	Entries int    `json:"entries"`
+	Bytes   uint64 `json:"bytes"`
+	Limit   uint64 `json:"limit"`
+	// ExpiringBySecond counts the entries that expire in each of the next 60 seconds, and ExpiringByMinute likewise.
+	ExpiringBySecond []int `json:"expiring_by_second"`
+	ExpiringByMinute []int `json:"expiring_by_minute"`
+}
+
+// RedisStats describes the second tier.
+type RedisStats struct {
+	// Up is false while Redis is away or our breaker for it is open.
+	Up bool `json:"up"`
+	// Bytes and Limit are Redis's own used_memory and maxmemory, read every few seconds.
+	Bytes int64 `json:"bytes"`
+	Limit int64 `json:"limit"`
+	// QueuedInvalidations wait to be published. InvalidationLag is the age of the oldest, or else
+	// how long the latest took to come back from the log.
+	QueuedInvalidations int           `json:"queued_invalidations"`
+	InvalidationLag     time.Duration `json:"invalidation_lag"`
+}
+
+// Stats takes a snapshot, without waiting for Redis.
+func (c *Cache) Stats() Stats {
+	s := Stats{Ready: c.Ready(), Alarms: c.monitor.latest()}
+	seen := map[string]bool{}
+	for _, r := range c.liveRules() {
+		if !seen[r.Name] { // one Rule may be mounted in several places
+			seen[r.Name], s.Rules = true, append(s.Rules, r.stats())
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(c.filters)) {
+		f := FilterStats{Name: name, Repairs: c.filters[name].Repairs.Load()}
+		f.Active, f.IDs, f.Capacity, f.Bytes = c.filters[name].State()
+		s.Filters = append(s.Filters, f)
+	}
+	entries, bytes, expiring := c.engine.Usage()
+	s.Memory = MemoryStats{Entries: entries, Bytes: bytes, Limit: uint64(cmp.Or(c.config.Memory, defaultMemory))}
+	if expiring != nil {
+		s.Memory.ExpiringBySecond, s.Memory.ExpiringByMinute = slices.Clone(expiring.Seconds[:]), slices.Clone(expiring.Minutes[:])
+	}
+	if f := c.engine.Fleet; f != nil {
+		s.Redis = &RedisStats{Up: f.Up(), Bytes: c.monitor.redisBytes.Load(), Limit: c.monitor.redisLimit.Load()}
+		s.Redis.QueuedInvalidations, s.Redis.InvalidationLag = f.Backlog()
+	}
+	return s
+}
+
+func (rec *record) answers() Answers {
+	n := func(s engine.Source) uint64 { return rec.Answers[s].Load() }
+	return Answers{
+		Memory: n(engine.Memory), Redis: n(engine.Redis), Stale: n(engine.Stale), Null: n(engine.Null), Filtered: n(engine.Filtered),
+		Coalesced: n(engine.Coalesced), Miss: n(engine.Filled), Bypassed: n(engine.Bypassed), Degraded: n(engine.Degraded),
+		Shed: n(engine.Shed), Limited: n(engine.Limited), Cancelled: n(engine.Cancelled), Shadowed: n(engine.Shadowed),
+	}
+}
+
+func (r *rule) mode() string {
+	switch {
+	case !r.caches:
+		return "limits"
+	case r.record.off.Load():
+		return "off"
+	case r.Shadow:
+		return "shadow"
+	}
+	return "cache"
+}
+
+func (r *rule) stats() RuleStats {
+	rec, a := r.record, r.record.answers()
+	s := RuleStats{
+		Name: r.Name, Mode: r.mode(), Answers: a,
+		Requests: a.Hits() + a.Miss + a.Bypassed + a.Degraded + a.Shed + a.Limited + a.Cancelled + a.Shadowed,
+		Runs:     rec.Runs.Load(), Refreshes: rec.Refreshes.Load(), Failures: rec.Failures.Load(), LatencySum: time.Duration(rec.LatencySum.Load()),
+		Expirations: rec.Expirations.Load(), Evictions: rec.Evictions.Load(), BreakerOpen: r.policy.Guard.Breaker.Open(),
+	}
+	s.Cap, s.Running, s.Queued = r.policy.Guard.Lane.Load()
+	s.Latency = make([]LatencyBucket, len(rec.Latency))
+	for i := range s.Latency {
+		if s.Latency[i].Count = rec.Latency[i].Load(); i < len(engine.LatencyBounds) {
+			s.Latency[i].UpTo = engine.LatencyBounds[i]
+		}
+	}
+	for _, key := range r.hotKeys() {
+		s.HotKeys = append(s.HotKeys, HotKey{key.Value.Label, key.Count})
+	}
+	rec.mu.Lock()
+	defer rec.mu.Unlock()
+	for why, count := range rec.reasons {
+		s.Uncached = append(s.Uncached, ReasonStats{why.kind, why.name, count, fixes[why.kind]})
+	}
+	slices.SortFunc(s.Uncached, func(a, b ReasonStats) int {
+		return cmp.Or(cmp.Compare(b.Count, a.Count), cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name))
+	})
+	s.Shadow = rec.shadow
+	s.Shadow.Examples = slices.Clone(s.Shadow.Examples)
+	return s
+}
+
+func (r *rule) hotKeys() []hot.Ranked[*engine.Spec] {
+	if r.policy.Hot == nil {
+		return nil
+	}
+	return r.policy.Hot.Top(r.cache.engine.Clock.Now(), shownHotKeys)
+}

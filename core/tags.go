@@ -1,0 +1,97 @@
+package core
+
+import (
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/avalanche/avalanche/core/internal/engine"
+	"github.com/avalanche/avalanche/core/internal/ledger"
+	"github.com/avalanche/avalanche/core/internal/route"
+)
+
+// spec describes the request's key to the engine, unless the request turns out to be one for a bypass.
+func (x *Exchange) spec() (*engine.Spec, reason) {
+	rule := x.rule
+	if strings.Contains(first(x.r.Header["Accept"]), "text/event-stream") {
+		return nil, reason{kind: "stream"}
+	}
+	path, query := receivedURL(x.r)
+	if rule.keying.query != nil {
+		query = anyQuery
+	}
+	spec := &engine.Spec{Policy: rule.policy, Key: x.key, Label: strings.Clone(path)}
+	spec.Tags = append(make([]ledger.Tag, 0, 6+len(rule.tags)), ledger.Everything, rule.nameTag, pathTag(path))
+	if query != "" {
+		spec.Tags = append(spec.Tags, queryTag(path, query))
+	}
+	for _, t := range rule.tags {
+		texts, why := x.expand(t)
+		if why.kind != "" {
+			return nil, why
+		}
+		spec.Tags = append(spec.Tags, userTags(texts)...)
+	}
+	if rule.filterTag != nil {
+		texts, why := x.expand(rule.filterTag)
+		if why.kind != "" {
+			return nil, why
+		}
+		spec.FilterIDs = userTags(texts)
+		spec.Tags = append(spec.Tags, spec.FilterIDs...)
+	}
+	return spec, reason{}
+}
+
+func userTags(texts []string) []ledger.Tag {
+	tags := make([]ledger.Tag, len(texts))
+	for i, text := range texts {
+		tags[i] = ledger.Hash(ledger.User, text)
+	}
+	return tags
+}
+
+// anyQuery tags the entries of a rule that ignores some parameters: whoever invalidates a URL can't know which.
+const anyQuery = "*"
+
+func decodedPath(escaped string) string {
+	if path, err := url.PathUnescape(escaped); err == nil {
+		return path
+	}
+	return escaped
+}
+
+func pathTag(path string) ledger.Tag { return ledger.Hash(ledger.URL, decodedPath(path)) }
+
+func queryTag(path, query string) ledger.Tag {
+	values, _ := url.ParseQuery(new(keying).keyedQuery(query))
+	return ledger.Hash(ledger.URL, decodedPath(path)+"?"+values.Encode())
+}
+
+// expand fills in a tag's parameters as the framework gives them to the handler. Routers differ
+// in what they unescape, and a handler may do it itself, so the other spellings follow.
+func (x *Exchange) expand(t route.Template) (spellings []string, why reason) {
+	inRoute := x.rule.pattern.Params()
+	for spelling := range 3 {
+		text, ok := t.Expand(func(name string) (string, bool) {
+			given := x.frame.Param(name)
+			values := [3]string{given, decodedPath(given), given}
+			if slices.Contains(inRoute, name) {
+				values[1], values[2] = x.rule.pattern.Value(name, x.path)
+				if given == "" {
+					values[0] = values[1]
+				}
+			} else if given == "" {
+				why = reason{"unknown-parameter", name}
+			}
+			return values[spelling], why.kind == ""
+		})
+		if !ok {
+			return nil, why
+		}
+		if !slices.Contains(spellings, text) {
+			spellings = append(spellings, text)
+		}
+	}
+	return spellings, reason{}
+}

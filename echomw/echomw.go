@@ -1,0 +1,83 @@
+// Package echomw is the avalanche middleware for echo v4.
+package echomw
+
+import (
+	"net/http"
+
+	"github.com/labstack/echo/v4"
+
+	"github.com/avalanche/avalanche/core"
+	"github.com/avalanche/avalanche/internal/echoshared"
+)
+
+// New returns middleware for the given rules or, with none, for the cache's table.
+// It panics if a rule is not valid.
+//
+// An error that a handler returns is passed up unrendered, on a hit as on a miss, so
+// middleware above sees it and the app's error handler runs once.
+func New(cache *core.Cache, rules ...core.Rule) echo.MiddlewareFunc {
+	mount := cache.Mount(rules...)
+	mount.ReturnsErrors = true
+	return func(next echo.HandlerFunc) echo.HandlerFunc {
+		return func(c echo.Context) error {
+			r := c.Request()
+			x, answered := mount.Begin(c.Response(), r, c, core.RoutingPath(r))
+			switch {
+			case x != nil:
+				return forward(c, x, next)
+			case answered:
+				return nil
+			}
+			return next(c)
+		}
+	}
+}
+
+// Scope makes a rule's Scope from a function of echo's Context.
+func Scope(identity func(echo.Context) string) core.ScopeFunc {
+	return func(caller core.Caller) string {
+		if c, ok := caller.Frame.(echo.Context); ok {
+			return identity(c)
+		}
+		return ""
+	}
+}
+
+func forward(c echo.Context, x *core.Exchange, next echo.HandlerFunc) error {
+	outerResponse, outerRequest, ran := c.Response(), c.Request(), false
+	err := x.Forward(func(w http.ResponseWriter, r *http.Request) core.Outcome {
+		// A fresh Response keeps the Before hooks of middleware above out of what is stored.
+		c.SetResponse(echo.NewResponse(w, c.Echo()))
+		echoshared.SetRequest(c, r)
+		defer func() {
+			c.SetResponse(outerResponse)
+			echoshared.SetRequest(c, outerRequest)
+		}()
+		ran = true
+		return outcomeOf(next(c))
+	})
+	switch stored := err.(type) { //nolint:errorlint // like echo's error handler, which does not unwrap
+	case nil:
+	case *core.StatusError:
+		return echo.NewHTTPError(stored.Status, stored.Message)
+	case *echo.HTTPError:
+		if stored != echo.ErrNotFound && (stored.Code == http.StatusNotFound || !ran) {
+			return new(*stored) // other requests have it too, and error handlers may change it
+		}
+	default:
+		outerResponse.Before(func() { x.Rendered(outerResponse.Status) })
+	}
+	return err
+}
+
+func outcomeOf(err error) core.Outcome {
+	outcome := core.Outcome{Err: err}
+	if httpErr, ok := err.(*echo.HTTPError); ok { //nolint:errorlint // a wrapped one renders as 500
+		if inner, ok := httpErr.Internal.(*echo.HTTPError); ok { //nolint:errorlint // likewise
+			httpErr = inner
+		}
+		outcome.Status = httpErr.Code
+		outcome.Message, _ = httpErr.Message.(string)
+	}
+	return outcome
+}

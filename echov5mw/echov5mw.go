@@ -1,0 +1,76 @@
+// Package echov5mw is the avalanche middleware for echo v5.
+package echov5mw
+
+import (
+	"errors"
+	"net/http"
+
+	"github.com/labstack/echo/v5"
+
+	"github.com/avalanche/avalanche/core"
+	"github.com/avalanche/avalanche/internal/echoshared"
+)
+
+// New returns middleware for the given rules or, with none, for the cache's table.
+// It panics if a rule is not valid.
+//
+// An error that a handler returns is passed up unrendered, on a hit as on a miss, so
+// middleware above sees it and the app's error handler runs once.
+func New(cache *core.Cache, rules ...core.Rule) echo.MiddlewareFunc {
+	mount := cache.Mount(rules...)
+	mount.ReturnsErrors = true
+	return func(next echo.HandlerFunc) echo.HandlerFunc {
+		return func(c *echo.Context) error {
+			x, answered := mount.Begin(c.Response(), c.Request(), c, core.RoutingPath(c.Request()))
+			if x != nil {
+				return forward(c, x, next)
+			} else if !answered {
+				return next(c)
+			}
+			return nil
+		}
+	}
+}
+
+// Scope makes a rule's Scope from a function of echo's Context.
+func Scope(identity func(*echo.Context) string) core.ScopeFunc {
+	return func(caller core.Caller) string {
+		if c, ok := caller.Frame.(*echo.Context); ok {
+			return identity(c)
+		}
+		return ""
+	}
+}
+
+func forward(c *echo.Context, x *core.Exchange, next echo.HandlerFunc) error {
+	outerWriter, outerRequest := c.Response(), c.Request()
+	err := x.Forward(func(w http.ResponseWriter, r *http.Request) core.Outcome {
+		c.SetResponse(echo.NewResponse(w, c.Logger()))
+		echoshared.SetRequest(c, r)
+		defer func() {
+			c.SetResponse(outerWriter)
+			echoshared.SetRequest(c, outerRequest)
+		}()
+		return outcomeOf(next(c))
+	})
+	if stored, ok := errors.AsType[*core.StatusError](err); ok {
+		return echo.NewHTTPError(stored.Status, stored.Message)
+	}
+	if shared, ok := err.(*echo.HTTPError); ok && shared.Code == http.StatusNotFound { //nolint:errorlint // only this type can be copied
+		return new(*shared) // other requests have it too, and error handlers may change it
+	}
+	if response, _ := echo.UnwrapResponse(outerWriter); err != nil && response != nil && echo.StatusCode(err) == 0 {
+		response.Before(func() { x.Rendered(response.Status) })
+	}
+	return err
+}
+
+func outcomeOf(err error) core.Outcome {
+	outcome := core.Outcome{Err: err, Status: echo.StatusCode(err)}
+	if httpErr, ok := errors.AsType[*echo.HTTPError](err); ok {
+		outcome.Message = httpErr.Message
+	} else if errors.Is(err, echo.ErrNotFound) {
+		outcome.Message = http.StatusText(http.StatusNotFound)
+	}
+	return outcome
+}

@@ -1,0 +1,38 @@
+// Package nethttpmw is the avalanche middleware for net/http and routers built on it, such as chi.
+package nethttpmw
+
+import (
+	"net/http"
+
+	"github.com/avalanche/avalanche/core"
+)
+
+// New returns middleware for the given rules or, with none, for the cache's table.
+// It panics if a rule is not valid.
+func New(cache *core.Cache, rules ...core.Rule) func(http.Handler) http.Handler {
+	mount := cache.Mount(rules...)
+	return func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			x, answered := mount.Begin(w, r, (*frame)(r), core.RoutingPath(r))
+			if x != nil {
+				forward(x, next, r)
+			} else if !answered {
+				next.ServeHTTP(w, r)
+			}
+		})
+	}
+}
+
+func forward(x *core.Exchange, next http.Handler, original *http.Request) {
+	_ = x.Forward(func(w http.ResponseWriter, r *http.Request) core.Outcome {
+		next.ServeHTTP(w, r)
+		if r.Pattern != original.Pattern {
+			original.Pattern = r.Pattern // a mux notes its route on the request, and metrics above us read it
+		}
+		return core.Outcome{}
+	})
+}
+
+type frame http.Request
+
+func (f *frame) Param(name string) string { return (*http.Request)(f).PathValue(name) }
