@@ -32,13 +32,6 @@ type record struct {
 	shadow   ShadowStats
 }
 
-func (rec *record) requests() (n uint64) {
-	for i := range rec.Answers {
-		n += rec.Answers[i].Load()
-	}
-	return n
-}
-
 // advise logs, once for each kind, that the rule is being defeated and what to do about it.
 func (r *rule) advise(why reason, attrs ...any) {
 	rec := r.record
@@ -76,7 +69,7 @@ func (r *rule) countUnstored(source engine.Source, why reason) {
 		rec.unstored++
 	}
 	var top reason
-	if rec.unstored%enoughRequests == 0 && 2*rec.unstored > rec.requests() {
+	if rec.unstored%enoughRequests == 0 && 2*rec.unstored > rec.Requests() {
 		for candidate, n := range rec.reasons {
 			if fixes[candidate.kind] != "" && n > rec.reasons[top] {
 				top = candidate
@@ -96,7 +89,7 @@ var sampleSeed = maphash.MakeSeed()
 
 // watchKeys looks at a miss for a keyed header or parameter whose value never repeats.
 func (r *rule) watchKeys(req *http.Request, above http.Header) {
-	if r.record.Answers[engine.Memory].Load() > r.record.Answers[engine.Filled].Load()/10 {
+	if r.record.Answers(engine.Memory) > r.record.Answers(engine.Filled)/10 {
 		return
 	}
 	for name, values := range req.Header {

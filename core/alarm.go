@@ -98,7 +98,7 @@ func sampleOf(rec *record) sample {
 	a := rec.answers()
 	// Coalesced requests are no hits here: when a hot key breaks down, they are the symptom.
 	return sample{
-		requests: rec.requests(), hits: a.Hits() - a.Coalesced - a.Null - a.Filtered, runs: rec.Runs.Load(),
+		requests: rec.Requests(), hits: a.Hits() - a.Coalesced - a.Null - a.Filtered, runs: rec.Runs.Load(),
 		missing: a.Null + a.Filtered + rec.NotFound.Load(), waited: rec.Waits.Load(),
 	}
 }

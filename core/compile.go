@@ -3,6 +3,7 @@ package core
 import (
 	"cmp"
 	"crypto/sha256"
+	"encoding/binary"
 	"fmt"
 	"slices"
 	"strings"
@@ -215,7 +216,7 @@ func (c *Cache) newGuard(r *rule) (g guard.Guard) {
 }
 
 // fingerprint is short, since it starts every key, and changes only with what it is given.
-func fingerprint(settings ...[]string) string {
+func fingerprint(settings ...[]string) uint64 {
 	sum := sha256.Sum256(fmt.Appendf(nil, "%q", settings))
-	return string(sum[:8])
+	return binary.BigEndian.Uint64(sum[:])
 }

@@ -6,22 +6,48 @@ import (
 	"strings"
 )
 
-// cookies yields each cookie's name and its whole "name=value". A cookie without "=" has no name.
+// cutCookie takes the first cookie off a Cookie line: its name and its whole "name=value".
+// A cookie without "=" has no name.
+func cutCookie(line string) (name, pair, rest string) {
+	for line != "" && (line[0] == ' ' || line[0] == '\t') {
+		line = line[1:]
+	}
+	pair = line
+	if end := strings.IndexByte(line, ';'); end >= 0 {
+		pair, rest = line[:end], line[end+1:]
+	}
+	for i := range len(pair) { // names are too short for IndexByte to pay
+		if pair[i] == '=' {
+			for i > 0 && (pair[i-1] == ' ' || pair[i-1] == '\t') {
+				i--
+			}
+			return pair[:i], pair, rest
+		}
+	}
+	return "", pair, rest
+}
+
 func cookies(lines []string) iter.Seq2[string, string] {
 	return func(yield func(name, pair string) bool) {
 		for _, line := range lines {
 			for line != "" {
-				var pair string
-				pair, line, _ = strings.Cut(line, ";")
-				if pair = strings.TrimSpace(pair); pair == "" {
-					continue
-				}
-				if !yield(strings.TrimSpace(pair[:max(0, strings.IndexByte(pair, '='))]), pair) {
+				var name, pair string
+				if name, pair, line = cutCookie(line); pair != "" && !yield(name, pair) {
 					return
 				}
 			}
 		}
 	}
+}
+
+// identifyingCookie returns the first cookie that may say who the caller is and is not keyed.
+func (k *keying) identifyingCookie(lines []string) (string, bool) {
+	for name := range cookies(lines) {
+		if k.identifies(name) && !slices.Contains(k.cookies, name) {
+			return name, true
+		}
+	}
+	return "", false
 }
 
 // The prefixes end where no app's own cookie would go on: "_ga" alone would match "_gateway_session".

@@ -14,6 +14,9 @@ import (
 	"github.com/avalanche/avalanche/core/internal/engine"
 )
 
+// net/http gives a body this short its Content-Length, which saves each hit a header.
+const serverCountsUpTo = 2048
+
 var (
 	errHandler = errors.New("the handler failed")
 	// errUnrendered is a framework error whose status we have yet to learn.
@@ -165,6 +168,9 @@ func (x *Exchange) newResponse(status int) *response {
 	res.fields = out.fields.without(func(name string) bool {
 		return isPerRequest(name) && (name != "Date" || !rule.FollowHeaders) || hasMember(out.fields.get("Connection"), name)
 	})
+	if len(res.body) > 0 && len(res.body) <= serverCountsUpTo {
+		res.fields = res.fields.without(func(name string) bool { return name == "Content-Length" })
+	}
 	if out.status == 0 && x.outcome.Err != nil && x.mount.ReturnsErrors {
 		res.raised, res.body = x.outcome.Err, []byte(x.outcome.Message)
 		return res.index()

@@ -15,7 +15,7 @@ const maxURL, maxKey = 8 << 10, 16 << 10
 
 // keying is what a rule makes of a request: which parts are keyed, which are hidden, and which bypass.
 type keying struct {
-	fingerprint    string
+	fingerprint    uint64
 	public, scoped bool
 	query          []string // nil for all
 	headers        []string // that the rule lists
@@ -63,7 +63,7 @@ const (
 
 // treat is the key table. above is the response header as middleware above us has left it.
 func (k *keying) treat(name string, above http.Header) treatment {
-	if slices.Contains(k.headers, name) {
+	if len(k.headers) > 0 && slices.Contains(k.headers, name) {
 		return keyed
 	}
 	switch role := roleOf(name); role {
@@ -111,10 +111,23 @@ func receivedURL(r *http.Request) (path, query string) {
 	return uri, ""
 }
 
+// Which parts a key has after its host and path.
+const (
+	keyTLS = 1 << iota
+	keyLocalPath
+	keyScope
+	keyQuery
+	keySentQuery
+)
+
 // appendKey appends a request's key, or says why the request must bypass the cache.
 // Every part carries its length, so no two requests that differ in a keyed part share a key.
 func (k *keying) appendKey(b []byte, r *http.Request, above http.Header, scope string) ([]byte, reason) {
-	path, sentQuery := receivedURL(r)
+	path, sentQuery := r.URL.Path, ""
+	rewritten := r.RequestURI != path
+	if rewritten {
+		path, sentQuery = receivedURL(r)
+	}
 	switch {
 	case len(path)+len(sentQuery) > maxURL:
 		return nil, reason{kind: "too-long"}
@@ -122,39 +135,56 @@ func (k *keying) appendKey(b []byte, r *http.Request, above http.Header, scope s
 		return nil, reason{kind: "request-body"}
 	case k.scoped && scope == "":
 		return nil, reason{kind: "no-scope"}
-	case len(r.Header["Upgrade"]) > 0:
-		return nil, reason{kind: "upgrade"}
 	}
-	var flags byte
+	b = append(binary.BigEndian.AppendUint64(b, k.fingerprint), 0)
+	flags := len(b) - 1
+	b = wire.AppendString(wire.AppendString(b, r.Host), path)
 	if r.TLS != nil {
-		flags = 1
+		b[flags] |= keyTLS
 	}
-	localPath := r.URL.Path
-	if localPath == path {
-		localPath, flags = "", flags|2
+	if rewritten && r.URL.Path != path {
+		b[flags] |= keyLocalPath
+		b = wire.AppendString(b, r.URL.Path)
 	}
-	b = append(append(b, k.fingerprint...), flags)
-	b = wire.AppendString(wire.AppendString(wire.AppendString(wire.AppendString(b, r.Host), path), localPath), scope)
-
-	b, secret := k.appendCountedQuery(b, r.URL.RawQuery)
-	if sentQuery == r.URL.RawQuery {
-		sentQuery = "" // else middleware above has changed it, perhaps taking a token out
+	if scope != "" {
+		b[flags] |= keyScope
+		b = wire.AppendString(b, scope)
 	}
-	b, sentSecret := k.appendCountedQuery(b, sentQuery)
+	var secret string
+	if r.URL.RawQuery != "" {
+		start := len(b)
+		if b, secret = k.appendQuery(append(b, 0, 0, 0, 0), r.URL.RawQuery); len(b) == start+4 {
+			b = b[:start]
+		} else {
+			b[flags] |= keyQuery
+			binary.BigEndian.PutUint32(b[start:], uint32(len(b)-start))
+		}
+	}
+	if sentQuery != "" && sentQuery != r.URL.RawQuery { // middleware above has changed it, perhaps taking a token out
+		sent, found := k.appendQuery(nil, sentQuery)
+		if secret = max(secret, found); len(sent) > 0 && string(sent) != k.keyedQuery(r.URL.RawQuery) {
+			b[flags] |= keySentQuery
+			b = wire.AppendString(b, string(sent))
+		}
+	}
 
 	var why reason
-	if k.public {
+	switch {
+	case !k.public:
+		if b, why = k.appendHeaders(b, r, above); why.kind == "" {
+			why = otherIdentity(r, secret)
+		}
+		if why.kind != "" && (!k.scoped || why.kind == "upgrade") {
+			return nil, why
+		}
+	case len(r.Header) > 0:
+		if len(r.Header["Upgrade"]) > 0 {
+			return nil, reason{kind: "upgrade"}
+		}
 		for _, name := range k.publicHeaders {
 			if values := r.Header[name]; values != nil && k.treat(name, above) == keyed {
 				b = appendHeader(b, name, values)
 			}
-		}
-	} else if b, why = k.appendHeaders(b, r, above); !k.scoped {
-		if why.kind == "" {
-			why = otherIdentity(r, max(secret, sentSecret))
-		}
-		if why.kind != "" {
-			return nil, why
 		}
 	}
 	if len(k.cookies) > 0 {
@@ -166,24 +196,18 @@ func (k *keying) appendKey(b []byte, r *http.Request, above http.Header, scope s
 	return b, reason{}
 }
 
-func (k *keying) appendCountedQuery(b []byte, query string) (_ []byte, secret string) {
-	b = append(b, 0, 0, 0, 0)
-	if start := len(b); query != "" {
-		b, secret = k.appendQuery(b, query)
-		binary.BigEndian.PutUint32(b[start-4:], uint32(len(b)-start))
-	}
-	return b, secret
-}
-
 // appendHeaders appends the keyed headers, and names a header or cookie that identifies the caller.
 func (k *keying) appendHeaders(b []byte, r *http.Request, above http.Header) (_ []byte, identity reason) {
 	type header struct {
 		name   string
 		values []string
 	}
-	var room [8]header
+	var room [4]header
 	found := room[:0]
 	for name, values := range r.Header {
+		if name == "Upgrade" {
+			return b, reason{kind: "upgrade"}
+		}
 		switch k.treat(name, above) {
 		case keyed:
 			found = append(found, header{name, values})
@@ -192,16 +216,16 @@ func (k *keying) appendHeaders(b []byte, r *http.Request, above http.Header) (_ 
 				identity = reason{"header", name}
 			}
 		case byCookie:
-			for cookie := range cookies(values) {
-				if identity.kind == "" && k.identifies(cookie) && !slices.Contains(k.cookies, cookie) {
-					identity = reason{"cookie", cookie}
-				}
+			if cookie, identifies := k.identifyingCookie(values); identifies && identity.kind == "" {
+				identity = reason{"cookie", cookie}
 			}
 		}
 	}
-	slices.SortFunc(found, func(a, b header) int { return strings.Compare(a.name, b.name) })
-	for _, h := range found {
-		b = appendHeader(b, h.name, h.values)
+	if len(found) > 2 || len(found) == 2 && found[0].name > found[1].name {
+		slices.SortFunc(found, func(a, b header) int { return strings.Compare(a.name, b.name) })
+	}
+	for i := range found {
+		b = appendHeader(b, found[i].name, found[i].values)
 	}
 	return b, identity
 }

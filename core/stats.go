@@ -160,7 +160,7 @@ func (c *Cache) Stats() Stats {
 }
 
 func (rec *record) answers() Answers {
-	n := func(s engine.Source) uint64 { return rec.Answers[s].Load() }
+	n := func(s engine.Source) uint64 { return rec.Answers(s) }
 	return Answers{
 		Memory: n(engine.Memory), Redis: n(engine.Redis), Stale: n(engine.Stale), Null: n(engine.Null), Filtered: n(engine.Filtered),
 		Coalesced: n(engine.Coalesced), Miss: n(engine.Filled), Bypassed: n(engine.Bypassed), Degraded: n(engine.Degraded),

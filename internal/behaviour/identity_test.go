@@ -199,7 +199,9 @@ func TestTokensMintedAboveAreNeverShared(t *testing.T) {
 	everywhere(t, func(s *site) {
 		for _, minter := range []middleware{
 			header("Set-Cookie", "visitor=%s; Path=/"), header("X-Csrf-Token", "%s"), header("Content-Security-Policy", "script-src 'nonce-%s'"),
-			mint(func(w http.ResponseWriter, token string) http.ResponseWriter { return lateCookie{w, "visitor=" + token} }),
+			mint(func(w http.ResponseWriter, token string) http.ResponseWriter {
+				return lateCookie{w, "visitor=" + token}
+			}),
 		} {
 			for _, rule := range []core.Rule{private, public} {
 				s := s.another()

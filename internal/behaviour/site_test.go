@@ -99,7 +99,9 @@ func plain(all ...middleware) (layers []testapp.Layer) {
 	return layers
 }
 
-func (s *site) on(rules ...core.Rule) testapp.Layer { return testapp.Layer{Cache: s.cache, Rules: rules} }
+func (s *site) on(rules ...core.Rule) testapp.Layer {
+	return testapp.Layer{Cache: s.cache, Rules: rules}
+}
 
 func (s *site) route(pattern string, handler http.HandlerFunc, layers ...testapp.Layer) testapp.Route {
 	return testapp.Route{Pattern: pattern, Layers: layers, Handler: func(w http.ResponseWriter, r *http.Request) {

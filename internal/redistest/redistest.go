@@ -21,7 +21,9 @@ import (
 func init() { logging.Disable() } // the faults that tests cause would fill their output
 
 // Binary finds the server: $REDIS_SERVER, or else redis-server on the PATH.
-func Binary() (string, error) { return exec.LookPath(cmp.Or(os.Getenv("REDIS_SERVER"), "redis-server")) }
+func Binary() (string, error) {
+	return exec.LookPath(cmp.Or(os.Getenv("REDIS_SERVER"), "redis-server"))
+}
 
 // Server is one process.
 type Server struct {

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"sync/atomic"
 	"time"
+	"unsafe"
 )
 
 // Source is how a request was answered. Each request counts under exactly one.
@@ -36,7 +37,11 @@ var LatencyBounds = [...]time.Duration{
 
 // Counters belong to one rule.
 type Counters struct {
-	Answers                   [sources]atomic.Uint64
+	answers [8]struct {
+		bySource [sources]atomic.Uint64
+		_        [128 - 8*sources]byte // to the end of the cache line
+	}
+
 	Runs, Failures, Refreshes atomic.Uint64
 	NotFound                  atomic.Uint64 // runs that found nothing
 	Waits                     atomic.Uint64 // callers that joined a flight
@@ -46,7 +51,27 @@ type Counters struct {
 }
 
 // Count adds an answer.
-func (c *Counters) Count(s Source) { c.Answers[s].Add(1) }
+func (c *Counters) Count(s Source) {
+	// Goroutines have their own stacks, so this address spreads them over the stripes at no cost.
+	stack := uint64(uintptr(unsafe.Pointer(&s)))
+	c.answers[(stack>>12)*0x9e3779b97f4a7c15>>61].bySource[s].Add(1)
+}
+
+// Answers is how many requests have been answered in one way.
+func (c *Counters) Answers(s Source) (n uint64) {
+	for i := range c.answers {
+		n += c.answers[i].bySource[s].Load()
+	}
+	return n
+}
+
+// Requests is the sum of all answers.
+func (c *Counters) Requests() (n uint64) {
+	for s := range sources {
+		n += c.Answers(s)
+	}
+	return n
+}
 
 // CountEntry adds an answer from an entry, which counts as Null if that is all it says.
 func (c *Counters) CountEntry(en *Entry, s Source) {

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"math/bits"
+	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -18,8 +19,8 @@ const (
 	reverifyPerSecond = 5
 	reverifyWithin    = 10 * time.Minute
 
-	// A hot entry tells the tracker of its reads in batches of this many.
-	readsPerReport = 64
+	// Past this many, an entry's reads are sampled: a counter that every core writes would be the slowest part of a hit.
+	readsPerReport = 128
 )
 
 // refreshes is the background work: a bounded queue, and workers that exist only while it has any.
@@ -38,8 +39,12 @@ type refresh struct {
 }
 
 func (e *Engine) noteRead(en *Entry, now time.Duration) {
-	if n := en.reads.Add(1); n%readsPerReport == 0 || n < readsPerReport && bits.OnesCount64(n) == 1 {
-		e.report(en, n, now)
+	if en.reads.Load() < readsPerReport {
+		if n := en.reads.Add(1); bits.OnesCount64(n) == 1 {
+			e.report(en, n, now)
+		}
+	} else if rand.Uint32()%readsPerReport == 0 {
+		e.report(en, 2*readsPerReport, now)
 	}
 }
 

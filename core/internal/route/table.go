@@ -1,7 +1,5 @@
 package route
 
-import "strings"
-
 // Path is a request's path as its router sees it.
 type Path struct {
 	Text    string
@@ -75,27 +73,46 @@ func (t *Table[T]) Match(method string, path Path) *T {
 	return t.root.match(method, path.Text[1:], path.Escaped)
 }
 
+// match recurses only where there is a less specific way to fall back on.
 func (n *node[T]) match(method, path string, escaped bool) *T {
-	part, tail, more := path, "", false
-	if i := strings.IndexByte(path, '/'); i >= 0 {
-		part, tail, more = path[:i], path[i+1:], true
-	}
-	if escaped {
-		part = unescape(part)
-	}
-	candidates := [2]*node[T]{n.literal(part)}
-	if part != "" {
-		candidates[1] = n.param
-	}
-	for _, next := range candidates {
-		if next == nil {
-			continue
+	for {
+		end := 0
+		for end < len(path) && path[end] != '/' {
+			end++
 		}
-		var found *T
-		if more {
-			found = next.match(method, tail, escaped)
-		} else {
+		part, param := path[:end], n.param
+		if end == 0 {
+			param = nil
+		}
+		var literal *node[T]
+		if len(n.literals) > 0 {
+			if escaped {
+				part = unescape(part)
+			}
+			literal = n.literal(part)
+		}
+		if n.rest != nil || literal != nil && param != nil {
+			return n.tryEach(method, path[end:], escaped, literal, param)
+		}
+		if n = literal; n == nil {
+			n = param
+		}
+		switch {
+		case n == nil:
+			return nil
+		case end == len(path):
+			return n.value(method)
+		}
+		path = path[end+1:]
+	}
+}
+
+func (n *node[T]) tryEach(method, tail string, escaped bool, candidates ...*node[T]) (found *T) {
+	for _, next := range candidates {
+		if next != nil && tail == "" {
 			found = next.value(method)
+		} else if next != nil {
+			found = next.match(method, tail[1:], escaped)
 		}
 		if found != nil {
 			return found
