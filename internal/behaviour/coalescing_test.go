@@ -48,7 +48,7 @@ func TestOneRunAtExpiryToo(t *testing.T) {
 
 func TestWaitersAreBounded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := &site{T: t, router: "mux", proto: "direct"}
+		s := &site{TB: t, router: "mux", proto: "direct"}
 		s.serve(slowly(time.Second, text("page")), private)
 		var refused atomic.Int64
 		crowd(20_011, func(int) {

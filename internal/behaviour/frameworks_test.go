@@ -189,7 +189,7 @@ func (s *site) checkReturnedErrors(rendered, seen *atomic.Int64) {
 }
 
 func TestEchoErrors(t *testing.T) {
-	s := &site{T: t, proto: "h1"}
+	s := &site{TB: t, proto: "h1"}
 	s.open(public)
 	var rendered, seen atomic.Int64
 	app := echo.New()
@@ -217,7 +217,7 @@ func TestEchoErrors(t *testing.T) {
 }
 
 func TestEchoV5Errors(t *testing.T) {
-	s := &site{T: t, proto: "h1"}
+	s := &site{TB: t, proto: "h1"}
 	s.open(public)
 	var rendered, seen atomic.Int64
 	app := echov5.New()
@@ -249,7 +249,7 @@ type shopContext struct {
 }
 
 func TestEchoContextsAndHooks(t *testing.T) {
-	s := &site{T: t, proto: "h1"}
+	s := &site{TB: t, proto: "h1"}
 	s.open()
 	app := echo.New()
 	app.Use(func(next echo.HandlerFunc) echo.HandlerFunc {
@@ -272,7 +272,7 @@ func TestEchoContextsAndHooks(t *testing.T) {
 }
 
 func TestGinManners(t *testing.T) {
-	s := &site{T: t, proto: "h1"}
+	s := &site{TB: t, proto: "h1"}
 	s.open(core.Rule{Route: "GET /item/{id}", TTL: time.Minute}, core.Rule{Route: "GET /nowhere", TTL: time.Minute})
 	app := gin.New()
 	app.Use(func(c *gin.Context) {
@@ -322,7 +322,7 @@ func TestGinManners(t *testing.T) {
 }
 
 func TestGinOnEscapedPaths(t *testing.T) {
-	s := &site{T: t, proto: "h1"}
+	s := &site{TB: t, proto: "h1"}
 	s.open(core.Rule{Route: "GET /item/{sku}", TTL: time.Minute, Tags: []string{"item:{sku}"}})
 	app := gin.New()
 	app.UseRawPath = true

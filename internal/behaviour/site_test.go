@@ -33,7 +33,7 @@ type middleware = func(http.Handler) http.Handler
 
 // A site is an app behind a cache, and a client for it.
 type site struct {
-	*testing.T
+	testing.TB
 	router string
 	proto  string // "h1", "h2", or "direct" for no socket
 
@@ -54,7 +54,7 @@ func everywhere(t *testing.T, test func(*site)) {
 	t.Parallel()
 	for _, router := range testapp.Routers {
 		for _, proto := range []string{"h1", "h2"} {
-			t.Run(router+"/"+proto, func(t *testing.T) { test(&site{T: t, router: router, proto: proto}) })
+			t.Run(router+"/"+proto, func(t *testing.T) { test(&site{TB: t, router: router, proto: proto}) })
 		}
 	}
 }
@@ -63,13 +63,13 @@ func everywhere(t *testing.T, test func(*site)) {
 func simulated(t *testing.T, test func(*site)) {
 	for _, router := range testapp.Routers {
 		t.Run(router, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) { test(&site{T: t, router: router, proto: "direct"}) })
+			synctest.Test(t, func(t *testing.T) { test(&site{TB: t, router: router, proto: "direct"}) })
 		})
 	}
 }
 
 // another is a fresh site of the same kind.
-func (s *site) another() *site { return &site{T: s.T, router: s.router, proto: s.proto} }
+func (s *site) another() *site { return &site{TB: s.TB, router: s.router, proto: s.proto} }
 
 func (s *site) open(rules ...core.Rule) {
 	s.Helper()

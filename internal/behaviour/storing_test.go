@@ -334,7 +334,7 @@ func TestNullCaching(t *testing.T) {
 }
 
 func TestNullsCannotCrowdOutEntries(t *testing.T) {
-	s := &site{T: t, router: "mux", proto: "direct", config: core.Config{Memory: 1 << 20}}
+	s := &site{TB: t, router: "mux", proto: "direct", config: core.Config{Memory: 1 << 20}}
 	s.serve(func(w http.ResponseWriter, r *http.Request) {
 		if strings.HasPrefix(r.PathValue("id"), "missing") {
 			w.WriteHeader(http.StatusNotFound)
@@ -353,7 +353,7 @@ func TestNullsCannotCrowdOutEntries(t *testing.T) {
 }
 
 func TestATinyMemoryHoldsItsLimit(t *testing.T) {
-	s := &site{T: t, router: "gin", proto: "direct", config: core.Config{Memory: 32 << 10}}
+	s := &site{TB: t, router: "gin", proto: "direct", config: core.Config{Memory: 32 << 10}}
 	s.serve(func(w http.ResponseWriter, r *http.Request) { say(w, strings.Repeat(r.PathValue("id"), 1000)) },
 		core.Rule{Route: "GET /item/{id}", TTL: 5 * ms, Public: true, Tags: []string{"all"}})
 	crowd(8, func(worker int) {
