@@ -161,10 +161,10 @@ func (c *Cache) Start(ctx context.Context, app http.Handler) error {
 				errs = append(errs, fmt.Errorf("avalanche: filter %q: %w", name, err))
 			}
 		}
-		if c.warming.started.CompareAndSwap(false, true) {
+		c.warming.first.Do(func() {
 			_, _ = c.Warm(ctx) // it logs its failures
 			c.warming.finished.Store(true)
-		}
+		})
 		done <- errors.Join(errs...)
 	})
 	if !started {

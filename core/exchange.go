@@ -100,25 +100,27 @@ func (x *Exchange) otherVariant(job *engine.Job) *response {
 
 // fetch decides who would fill the key, and asks the engine.
 func (x *Exchange) fetch(spec *engine.Spec, variant string) *engine.Job {
-	rule, above := x.rule, x.w.Header()
-	job := &engine.Job{Spec: spec, Background: isWarming(x.r.Context())}
+	rule, e, background := x.rule, x.rule.cache.engine, isWarming(x.r.Context())
 	if rule.Scope == nil {
 		spec.Refresher = x.newReplay(variant, false)
 	}
-	var origin engine.Origin = (*inlineFill)(x)
 	x.bypass = reason{}
 	switch {
 	case x.r.Method == http.MethodHead: // the router may have chosen another handler than for GET
 		x.bypass = reason{kind: "head"}
 	case rule.Public:
-		x.bypass = rule.keying.identity(x.r, above)
+		x.bypass = rule.keying.identity(x.r, x.w.Header())
 	}
-	if x.bypass.kind != "" {
-		origin = x.newReplay(variant, true)
-	} else {
-		job.Parallel = true
+	// A caller can walk away from a replay, as a soft timeout needs, but not from its own run.
+	if x.bypass.kind != "" || rule.SoftTimeout > 0 && e.Peek(spec.Policy, spec.Key) != nil {
+		job := &engine.Job{Spec: spec, Background: background}
+		e.Fetch(x.r.Context(), x.newReplay(variant, true), job)
+		if x.bypass.kind != "" || !errors.Is(job.Err, engine.ErrUnable) {
+			return job
+		}
 	}
-	rule.cache.engine.Fetch(x.r.Context(), origin, job)
+	job := &engine.Job{Spec: spec, Background: background, Parallel: true}
+	e.Fetch(x.r.Context(), (*inlineFill)(x), job)
 	return job
 }
 

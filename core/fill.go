@@ -41,7 +41,7 @@ func (f *inlineFill) Fill(run *engine.Run, orders []engine.Order) []engine.Resul
 func (x *Exchange) runShared(ctx context.Context, run *engine.Run, order engine.Order, onStream func(string)) engine.Result {
 	req := x.rule.keying.anonymize(ctx, x.r, x.w.Header())
 	old := x.rule.addValidators(req, order.Old)
-	x.runHandler(req, x.rule.MaxBody, onStream)
+	x.runHandler(req, engine.Filled, x.rule.MaxBody, onStream)
 	run.Report(x.guardOutcome())
 	if x.out.streaming {
 		return engine.Result{Obstacle: engine.Obstacle{Reason: "stream", Stream: true}}
@@ -49,9 +49,15 @@ func (x *Exchange) runShared(ctx context.Context, run *engine.Run, order engine.
 	return x.judge(run, order, old)
 }
 
-func (x *Exchange) runHandler(req *http.Request, limit Bytes, onStream func(string)) {
+func (x *Exchange) runHandler(req *http.Request, source engine.Source, limit Bytes, onStream func(string)) {
 	x.out = newCapture(x.w, x.r, limit, onStream)
-	x.outcome = x.next(x.out, req)
+	returned := false
+	defer func() {
+		if !returned && x.rule != nil && attemptOf(req.Context()) == nil {
+			x.rule.record.Count(source) // the panic skips the code that would have
+		}
+	}()
+	x.outcome, returned = x.next(x.out, req), true
 	x.out.seal()
 	if x.outcome.Err != nil && x.outcome.Status == 0 && x.rule != nil {
 		x.outcome.Status = x.rule.record.errorStatuses.lookup(x.outcome.Err)

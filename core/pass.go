@@ -33,10 +33,9 @@ func (x *Exchange) pass(why reason) error {
 	defer func() {
 		if !returned { // a write may have been committed before the panic
 			x.invalidate(http.StatusOK)
-			rule.countUnstored(engine.Bypassed, why)
 		}
 	}()
-	x.runHandler(req, passBuffer, func(why string) {
+	x.runHandler(req, engine.Bypassed, passBuffer, func(why string) {
 		if run != nil {
 			run.LetGo(why)
 		}

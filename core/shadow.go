@@ -87,7 +87,7 @@ func (x *Exchange) shadow() error {
 	run := e.Rehearse(x.r.Context(), rule.policy, (*inlineFill)(x))
 	defer run.End()
 	now := &trace{parts: requestParts(x.r)}
-	x.runHandler(x.r.WithContext(run), rule.MaxBody, func(string) { x.out.fields = x.out.fields.withStatus(cacheStatus) })
+	x.runHandler(x.r.WithContext(run), engine.Shadowed, rule.MaxBody, func(string) { x.out.fields = x.out.fields.withStatus(cacheStatus) })
 	run.Report(x.guardOutcome())
 	if x.out.streaming {
 		rule.countUnstored(engine.Shadowed, reason{kind: "stream"})

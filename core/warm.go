@@ -35,9 +35,10 @@ type WarmReport struct {
 }
 
 type warming struct {
-	turn              chan struct{} // one warm-up runs at a time
-	started, finished atomic.Bool
-	loaders           []warmSource // guarded by the cache's mutex
+	turn     chan struct{} // one warm-up runs at a time
+	first    sync.Once
+	finished atomic.Bool
+	loaders  []warmSource // guarded by the cache's mutex
 }
 
 // A warmSource yields the work of one rule or loader.

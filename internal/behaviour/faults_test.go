@@ -41,8 +41,12 @@ var faults = []fault{
 	{"restarted", standalone, func(t testing.TB, set redistest.Set) error { _ = kill(t, set); return restart(t, set) }, nothing},
 	{"evicting", func(t testing.TB) redistest.Set { return redistest.StartOne(t, "maxmemory-policy allkeys-random") },
 		// Below what Redis needs for itself, so that everything goes, the log too.
-		func(t testing.TB, set redistest.Set) error { return set.Masters[0].Admin.ConfigSet(t.Context(), "maxmemory", "1mb").Err() },
-		func(t testing.TB, set redistest.Set) error { return set.Masters[0].Admin.ConfigSet(t.Context(), "maxmemory", "0").Err() }},
+		func(t testing.TB, set redistest.Set) error {
+			return set.Masters[0].Admin.ConfigSet(t.Context(), "maxmemory", "1mb").Err()
+		},
+		func(t testing.TB, set redistest.Set) error {
+			return set.Masters[0].Admin.ConfigSet(t.Context(), "maxmemory", "0").Err()
+		}},
 	{"sentinel-failover", redistest.StartSentinel, kill, nothing},
 	{"cluster-failover", func(t testing.TB) redistest.Set { return redistest.StartCluster(t, true) },
 		func(t testing.TB, set redistest.Set) error { // the master that holds the log

@@ -329,7 +329,9 @@ func TestAnInstanceThatMissedALostLogIsStillTold(t *testing.T) {
 	fleet[0].must(server.Restart())
 	cable.cut.Store(false)
 	// No request is made meanwhile, so only the republished invalidation can have removed the entry.
-	eventually(t, "the entry is gone", func() bool { return fleet[1].cache.Explain(fleet[1].request(t.Context(), "/item/1"), "").State == "absent" })
+	eventually(t, "the entry is gone", func() bool {
+		return fleet[1].cache.Explain(fleet[1].request(t.Context(), "/item/1"), "").State == "absent"
+	})
 	fleet[1].get("/item/1").ok("1")
 	if state := fleet[0].cache.Explain(fleet[0].request(t.Context(), "/item/1"), "").State; state != "fresh" {
 		t.Errorf("the instance that had already applied it now has the entry %s", state)
