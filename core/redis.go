@@ -2,7 +2,9 @@ package core
 
 import (
 	"cmp"
+	"context"
 	"errors"
+	"fmt"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -82,4 +84,16 @@ func (c *Cache) connect(client redis.UniversalClient) {
 		Client: client, Namespace: namespace, Budget: cmp.Or(c.config.RedisBudget, defaultRedisBudget), OnChange: c.redisChanged,
 	})
 	c.engine.Fleet.OnSwitch(c.hearSwitch)
+}
+
+// NamespaceInUse reports whether any cache has used a namespace in the Redis at a URL.
+// An invalidation in a mistyped namespace would succeed and reach nobody, so tools ask first.
+func NamespaceInUse(ctx context.Context, redisURL, namespace string) (bool, error) {
+	open, err := parseRedisURL(redisURL)
+	if err != nil {
+		return false, fmt.Errorf("the Redis URL %w", err)
+	}
+	client := open()
+	logs, err := client.Exists(ctx, fleet.New(fleet.Options{Namespace: namespace}).LogKey()).Result()
+	return logs > 0, errors.Join(err, client.Close())
 }

@@ -48,7 +48,8 @@ func (l *follower) init() {
 	l.moved, l.recent = make(chan struct{}), map[uint64]ledger.Seq{}
 }
 
-func (f *Fleet) logKey() string { return f.shared + "log" }
+// LogKey is the key of the log, which exists once any instance has connected.
+func (f *Fleet) LogKey() string { return f.shared + "log" }
 
 func (f *Fleet) follow() {
 	l := &f.log
@@ -103,7 +104,7 @@ func (f *Fleet) step() error {
 		}
 		return nil
 	}
-	args := &redis.XReadArgs{Streams: []string{f.logKey(), strconv.FormatUint(l.at.ID, 10) + "-0"}, Count: recordsPerRead, Block: blockFor}
+	args := &redis.XReadArgs{Streams: []string{f.LogKey(), strconv.FormatUint(l.at.ID, 10) + "-0"}, Count: recordsPerRead, Block: blockFor}
 	streams, err := within(f, blockFor+f.patience(), func(ctx context.Context) ([]redis.XStream, error) {
 		return f.Client.XRead(ctx, args).Result()
 	})
@@ -238,7 +239,7 @@ func (f *Fleet) Current() bool {
 	var last *redis.XMessageSliceCmd
 	left := Allowance(f.Budget)
 	err := f.do(&left, func(ctx context.Context, pipe redis.Pipeliner) {
-		last = pipe.XRevRangeN(ctx, f.logKey(), "+", "-", 1)
+		last = pipe.XRevRangeN(ctx, f.LogKey(), "+", "-", 1)
 	})
 	current := err == nil && len(last.Val()) == 1
 	if current {

@@ -184,7 +184,7 @@ func (f *Fleet) deliver(parcels []*parcel) error {
 		payloads[i] = encodeRecord(p.nonce, p.changes)
 	}
 	_, err := within(f, f.patience(), func(ctx context.Context) (int, error) {
-		return appendScript.Run(ctx, f.Client, []string{f.logKey()}, payloads).Int()
+		return appendScript.Run(ctx, f.Client, []string{f.LogKey()}, payloads).Int()
 	})
 	for _, p := range parcels {
 		p.accepted.Store(err == nil)

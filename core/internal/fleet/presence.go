@@ -78,7 +78,7 @@ func (f *Fleet) heartbeat() (head Position, err error) {
 
 	sent := f.Clock.Now()
 	reply, err := within(f, f.patience(), func(ctx context.Context) ([]string, error) {
-		return heartbeatScript.Run(ctx, f.Client, []string{f.logKey(), f.shared + "members", f.shared + "switches"}, args).StringSlice()
+		return heartbeatScript.Run(ctx, f.Client, []string{f.LogKey(), f.shared + "members", f.shared + "switches"}, args).StringSlice()
 	})
 	if err != nil {
 		return head, err
