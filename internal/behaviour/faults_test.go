@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/http"
-	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -12,6 +11,7 @@ import (
 	"time"
 
 	"github.com/avalanche/avalanche/core"
+	"github.com/avalanche/avalanche/internal/load"
 	"github.com/avalanche/avalanche/internal/redistest"
 )
 
@@ -59,43 +59,6 @@ var faults = []fault{
 		}, nothing},
 }
 
-// openLoop calls each at a steady rate, whether or not earlier calls have returned, until stop is closed.
-func openLoop(perSecond int, stop <-chan struct{}, each func(i int)) {
-	var wg sync.WaitGroup
-	defer wg.Wait()
-	for i, began := 0, time.Now(); ; i++ {
-		select {
-		case <-stop:
-			return
-		case <-time.After(time.Until(began.Add(time.Duration(i) * time.Second / time.Duration(perSecond)))):
-			wg.Go(func() { each(i) })
-		}
-	}
-}
-
-func after(d time.Duration) <-chan struct{} {
-	stop := make(chan struct{})
-	time.AfterFunc(d, func() { close(stop) })
-	return stop
-}
-
-type latencies struct {
-	mu  sync.Mutex
-	all []time.Duration
-}
-
-func (l *latencies) since(began time.Time) {
-	took := time.Since(began)
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.all = append(l.all, took)
-}
-
-func (l *latencies) quantile(q float64) time.Duration {
-	slices.Sort(l.all)
-	return l.all[int(q*float64(len(l.all)-1))]
-}
-
 // shares reports whether the fleet fills a new key once, and so is working through Redis.
 func (p pods) shares() bool {
 	path, stored := fmt.Sprint("/item/probe", rand.Uint64()), 0
@@ -123,23 +86,23 @@ func (f fault) endure(t testing.TB) (p99, longest time.Duration, peakRefills int
 	}
 	refills.Store(0)
 
-	var took latencies
-	var load sync.WaitGroup
+	var took load.Latencies
+	var traffic sync.WaitGroup
 	stop := make(chan struct{})
-	defer load.Wait()
+	defer traffic.Wait()
 	finish := sync.OnceFunc(func() { close(stop) })
 	defer finish()
-	load.Go(func() {
-		openLoop(500, stop, func(i int) {
+	traffic.Go(func() {
+		load.OpenLoop(500, stop, func(i int) {
 			id := fmt.Sprint(rand.IntN(warmKeys))
 			if i%10 == 0 {
 				id = fmt.Sprint("new", i)
 			}
-			defer took.since(time.Now())
+			defer took.Since(time.Now())
 			fleet.at(rand.Int()).get("/item/" + id).ok(id)
 		})
 	})
-	load.Go(func() {
+	traffic.Go(func() {
 		var last int64
 		for open := true; open; last = refills.Load() {
 			select {
@@ -160,11 +123,11 @@ func (f fault) endure(t testing.TB) (p99, longest time.Duration, peakRefills int
 	eventually(t, "the fleet works through Redis again", func() bool { time.Sleep(100 * ms); return fleet.shares() })
 	time.Sleep(1500 * ms)
 	finish()
-	load.Wait()
+	traffic.Wait()
 	if peakRefills > 40 {
 		t.Errorf("a burst of %d runs in a second for keys in memory", peakRefills)
 	}
-	return took.quantile(0.99), took.quantile(1), peakRefills
+	return took.Quantile(0.99), took.Quantile(1), peakRefills
 }
 
 func TestRedisFaultsFailNoRequest(t *testing.T) {

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/avalanche/avalanche/core"
+	"github.com/avalanche/avalanche/internal/load"
 	"github.com/avalanche/avalanche/internal/redistest"
 )
 
@@ -91,13 +92,13 @@ func TestARealIDIsNeverRejected(t *testing.T) {
 				defer mu.RUnlock()
 				do(fleet.at(i))
 			}
-			var load sync.WaitGroup
-			stop := after(7 * time.Second)
-			load.Go(func() { // keeps the probe budget spent
-				openLoop(400, stop, func(i int) { onPod(i, func(s *site) { s.get(fmt.Sprint("/item/none", i)).is(404, "*") }) })
+			var traffic sync.WaitGroup
+			stop := load.After(7 * time.Second)
+			traffic.Go(func() { // keeps the probe budget spent
+				load.OpenLoop(400, stop, func(i int) { onPod(i, func(s *site) { s.get(fmt.Sprint("/item/none", i)).is(404, "*") }) })
 			})
-			load.Go(func() {
-				openLoop(100, stop, func(i int) {
+			traffic.Go(func() {
+				load.OpenLoop(100, stop, func(i int) {
 					id := db.last.Add(1)
 					onPod(i%3, func(s *site) { _ = s.cache.Invalidate(t.Context(), fmt.Sprint("item:", id)) })
 					time.Sleep(slowdown * 50 * ms)
@@ -115,7 +116,7 @@ func TestARealIDIsNeverRejected(t *testing.T) {
 				fleet[3] = restarted
 				mu.Unlock()
 			}
-			load.Wait()
+			traffic.Wait()
 			for _, s := range fleet {
 				s.spendProbes()
 			}

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/avalanche/avalanche/core"
+	"github.com/avalanche/avalanche/internal/load"
 	"github.com/avalanche/avalanche/internal/redistest"
 	"github.com/avalanche/avalanche/internal/simorigin"
 )
@@ -48,7 +49,7 @@ func TestWithNoTuningAThrashingOriginStaysUseful(t *testing.T) {
 		s.serve(func(w http.ResponseWriter, _ *http.Request) { db.Do(40 * ms); say(w, "row") }, private)
 		var answered atomic.Int64
 		began := time.Now()
-		openLoop(1000, after(8*time.Second), func(i int) {
+		load.OpenLoop(1000, load.After(8*time.Second), func(i int) {
 			// Half are misses and half bypass the cache.
 			got, inTime := s.within(time.Second, fmt.Sprint("/item/", i), []string{"Accept: */*", "Authorization: ann"}[i%2])
 			if inTime && got.status == 200 && time.Since(began) < 8*time.Second {
@@ -100,7 +101,7 @@ func TestAFloodStarvesNoOtherRouteAndPriorityDecidesWhoIsShed(t *testing.T) {
 		s.config.Defaults = core.Rule{Backend: "db", TTL: time.Minute}
 		s.serve(slowly(20*ms, text("x")), core.Rule{Route: "GET /item/{id}", Priority: 1}, core.Rule{Route: "GET /files/*"}, core.Rule{Route: "GET /top"})
 		var served [2]atomic.Int64
-		openLoop(1000, after(4*time.Second), func(i int) {
+		load.OpenLoop(1000, load.After(4*time.Second), func(i int) {
 			if i%200 == 0 {
 				if _, inTime := s.within(300*ms, fmt.Sprint("/top?i=", i)); !inTime {
 					s.Error("the quiet route had to wait")
@@ -253,7 +254,7 @@ func TestARunRateSpreadsABurstAndRefusesAFlood(t *testing.T) {
 		s.serve(text("x"), with(private, func(r *core.Rule) { r.RunRate = core.Rate{Limit: 100} }))
 		crowd(50, func(i int) { s.get(fmt.Sprint("/item/burst", i)).ok("x") })
 		s.runs.Store(0)
-		openLoop(500, after(5*time.Second), func(i int) {
+		load.OpenLoop(500, load.After(5*time.Second), func(i int) {
 			s.within(10*ms, fmt.Sprint("/item/", i))
 			s.get("/item/burst0").says("hit")
 		})
@@ -267,29 +268,17 @@ func TestARunRateSpreadsABurstAndRefusesAFlood(t *testing.T) {
 // It returns the fewest and most runs in any one-second window before that, and the most afterwards.
 func fleetRate(t testing.TB, perSecond int) (fewest, most, mostWithout int) {
 	set := redistest.StartOne(t)
-	var mu sync.Mutex
-	var runs []time.Time
+	var runs load.Counts
 	fleet := newPods(t, 4, core.Config{RedisURL: set.URL}, func(w http.ResponseWriter, _ *http.Request) {
-		mu.Lock()
-		defer mu.Unlock()
-		runs = append(runs, time.Now())
+		runs.Add()
 		say(w, "x")
 	}, core.Rule{Route: "GET /top", LimitsOnly: true, RunRate: core.Rate{Limit: perSecond}})
 	time.Sleep(1200 * ms) // for the instances to count each other
 	began := time.Now()
 	time.AfterFunc(4*time.Second, set.Masters[0].Kill)
-	openLoop(3*perSecond, after(8*time.Second), func(i int) { fleet.at(i).get("/top") })
-	fewest = len(runs)
-	for from, to := 0, 0; from < len(runs); from++ {
-		for to < len(runs) && runs[to].Sub(runs[from]) < time.Second {
-			to++
-		}
-		if runs[from].Sub(began) < 3*time.Second {
-			fewest, most = min(fewest, to-from), max(most, to-from)
-		} else {
-			mostWithout = max(mostWithout, to-from)
-		}
-	}
+	load.OpenLoop(3*perSecond, load.After(8*time.Second), func(i int) { fleet.at(i).get("/top") })
+	fewest, most = runs.Range(began, began.Add(4*time.Second), time.Second)
+	_, mostWithout = runs.Range(began.Add(3*time.Second), time.Now(), time.Second)
 	return fewest, most, mostWithout
 }
 

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/avalanche/avalanche/core"
+	"github.com/avalanche/avalanche/internal/load"
 )
 
 func TestTheCountersAddUpUnderLoad(t *testing.T) {
@@ -70,7 +71,7 @@ func TestACollapseRaisesAnAlarmThatNamesTheFailure(t *testing.T) {
 			}), itemRule)
 			var n atomic.Int64
 			traffic := func(perSecond int, length time.Duration, hitShare int, miss func(*site, int) string) {
-				openLoop(perSecond, after(length), func(i int) {
+				load.OpenLoop(perSecond, load.After(length), func(i int) {
 					if i%100 < hitShare {
 						s.get("/item/warm")
 					} else {

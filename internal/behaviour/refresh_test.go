@@ -18,6 +18,7 @@ import (
 
 	"github.com/avalanche/avalanche/core"
 	"github.com/avalanche/avalanche/echomw"
+	"github.com/avalanche/avalanche/internal/load"
 	"github.com/avalanche/avalanche/internal/redistest"
 	"github.com/avalanche/avalanche/internal/testapp"
 )
@@ -182,7 +183,7 @@ func TestWhereReplayIsImpossibleOneCallerRefreshes(t *testing.T) {
 		s.serve(slowly(50*ms, s.numbered), brief(func(r *core.Rule) { r.Scope = func(core.Caller) string { return "members" } }))
 		var waited atomic.Int64
 		s.get("/top", "Authorization: ann")
-		openLoop(200, after(5*time.Second), func(int) {
+		load.OpenLoop(200, load.After(5*time.Second), func(int) {
 			began := time.Now()
 			if s.get("/top", "Authorization: bob").ok("*"); time.Since(began) > 0 {
 				waited.Add(1)
@@ -258,7 +259,7 @@ func TestTheFleetRefreshesOnce(t *testing.T) {
 			t.Parallel()
 			fleet := newPods(t, 4, patient(redistest.StartOne(t).URL), slowly(20*ms, text("x")), rule)
 			began := time.Now()
-			openLoop(100, after(5*time.Second), func(i int) { fleet.at(i).get("/top").ok("x") })
+			load.OpenLoop(100, load.After(5*time.Second), func(i int) { fleet.at(i).get("/top").ok("x") })
 			if runs := fleet.runs(); runs < 3 || float64(runs) > 2+2*time.Since(began).Seconds() {
 				t.Errorf("%d runs in %v", runs, time.Since(began))
 			}
