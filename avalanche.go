@@ -20,37 +20,51 @@ import (
 	"github.com/avalanche/avalanche/nethttpmw"
 )
 
-// The cache and its settings.
 type (
-	Cache     = core.Cache
-	Config    = core.Config
-	Rule      = core.Rule
-	Filter    = core.Filter
-	Backend   = core.Backend
-	Breaker   = core.Breaker
-	Bytes     = core.Bytes
-	Caller    = core.Caller
-	Funcs     = core.Funcs
-	KeepHot   = core.KeepHot
-	Lister    = core.Lister
-	Rate      = core.Rate
-	Response  = core.Response
+	// Cache serves any number of routers and loaders. See [core.Cache] for its methods.
+	Cache = core.Cache
+	// Config describes a cache. See [core.Config].
+	Config = core.Config
+	// Rule says how a route is cached and guarded. See [core.Rule].
+	Rule = core.Rule
+	// Filter is a Bloom filter of the ids that exist.
+	Filter = core.Filter
+	// Backend is a database or service that several rules share.
+	Backend = core.Backend
+	// Breaker stops a rule's handler runs while too many fail.
+	Breaker = core.Breaker
+	// Bytes is a size.
+	Bytes = core.Bytes
+	// Rate is a number of events in a period.
+	Rate = core.Rate
+	// KeepHot keeps a rule's most requested keys fresh.
+	KeepHot = core.KeepHot
+	// Warm describes the requests that fill a rule's entries ahead of traffic.
+	Warm = core.Warm
+	// Response is an answer that the cache gives in the handler's place.
+	Response = core.Response
+	// ScopeFunc returns the verified identity that a response depends on.
 	ScopeFunc = core.ScopeFunc
-	Warm      = core.Warm
-)
+	// Caller is the request that a ScopeFunc judges.
+	Caller = core.Caller
+	// Lister yields ids or URLs.
+	Lister = core.Lister
+	// Funcs names functions for a rule file.
+	Funcs = core.Funcs
 
-// What the cache reports.
-type (
-	Alarm      = core.Alarm
-	Stats      = core.Stats
-	WarmReport = core.WarmReport
-)
-
-// The typed loader.
-type (
-	Loader[K core.ID, V any]       = core.Loader[K, V]
+	// Loader caches values by id. See [core.Loader].
+	Loader[K core.ID, V any] = core.Loader[K, V]
+	// LoaderConfig describes a Loader.
 	LoaderConfig[K core.ID, V any] = core.LoaderConfig[K, V]
-	Codec[V any]                   = core.Codec[V]
+	// Codec turns a loader's values into bytes and back.
+	Codec[V any] = core.Codec[V]
+
+	// Stats is a snapshot of one instance.
+	Stats = core.Stats
+	// Alarm is something that an operator should know at once.
+	Alarm = core.Alarm
+	// WarmReport is the progress of a warm-up.
+	WarmReport = core.WarmReport
 )
 
 // Values of settings.

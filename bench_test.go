@@ -52,7 +52,7 @@ var scenarios = []scenario{
 	{name: "hit-browser", header: bench.Browser},
 	{name: "hit-browser-default-rule", header: bench.Browser, rule: notPublic},
 	{name: "hit-long-query", query: "?sort=price&page=3&utm_source=mail&q=" + strings.Repeat("kettle+", 20) + "&brand=a&brand=b&colour=red&min=10&max=90&gclid=abcdef"},
-	{name: "hit-vary", header: bench.Browser, answer: bench.Answer{Vary: "Accept-Language"}},
+	{name: "hit-vary", header: bench.Browser, answer: bench.Answer{Header: map[string]string{"Vary": "Accept-Language"}}},
 	{name: "hit-scope", header: bench.Browser, rule: func(r *avalanche.Rule) {
 		r.Public, r.Scope = false, func(avalanche.Caller) string { return "tenant-7" }
 	}},

@@ -27,7 +27,7 @@ function bad(node, isBad = true) {
 const count = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 }).format;
 const percent = (part, whole) => (whole ? (Math.floor((1000 * part) / whole) / 10).toFixed(1) + "%" : "–");
 const size = (bytes) => (bytes < 2 ** 20 ? Math.ceil(bytes / 1024) + " KiB" : (bytes / 2 ** 20).toFixed(1) + " MiB");
-const time = (ns) => (ns < 1e9 ? (ns / 1e6).toFixed(1) + " ms" : Math.round(ns / 1e9) + " s");
+const time = (ns) => (ns < 1e6 ? Math.round(ns / 1e3) + " µs" : ns < 1e9 ? (ns / 1e6).toFixed(1) + " ms" : Math.round(ns / 1e9) + " s");
 const sum = (items, of) => items.reduce((total, item) => total + of(item), 0);
 const hitsOf = ({ answers: a }) => a.memory + a.redis + a.stale + a.null + a.filtered + a.coalesced;
 

@@ -9,10 +9,13 @@ import (
 	gincache "github.com/chenyahui/gin-cache"
 	"github.com/chenyahui/gin-cache/persist"
 	rediscache "github.com/go-redis/cache/v9"
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/viccon/sturdyc"
 
 	"github.com/avalanche/avalanche"
 	"github.com/avalanche/avalanche/internal/bench"
+	"github.com/avalanche/avalanche/internal/load"
+	"github.com/avalanche/avalanche/prommetrics"
 )
 
 var (
@@ -40,6 +43,12 @@ func timeHit(b *testing.B, app http.Handler, header http.Header, want string) {
 	}
 }
 
+func scrapeEachSecond(b *testing.B, cache *avalanche.Cache) {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(prommetrics.NewCollector(cache))
+	go load.OpenLoop(1, b.Context().Done(), func(int) { _, _ = registry.Gather() })
+}
+
 func BenchmarkHit(b *testing.B) {
 	for name, header := range map[string]http.Header{"gin/gin-cache": nil, "gin/gin-cache-browser": bench.Browser} {
 		b.Run(name, func(b *testing.B) {
@@ -61,10 +70,25 @@ func BenchmarkHit(b *testing.B) {
 			{"default-browser", bench.Browser, []avalanche.Rule{defaultRule}},
 		} {
 			b.Run(router+"/"+c.name, func(b *testing.B) {
-				timeHit(b, bench.App(router, bench.Cache(b, avalanche.Config{Rules: c.rules}), oneKiB), c.header, "hit")
+				cache := bench.Cache(b, avalanche.Config{Rules: c.rules})
+				scrapeEachSecond(b, cache)
+				timeHit(b, bench.App(router, cache, oneKiB), c.header, "hit")
 			})
 		}
 	}
+}
+
+// The same with a handler that sets four more headers, as most real ones do.
+func BenchmarkHitWithHeaders(b *testing.B) {
+	answer := oneKiB
+	answer.Header = map[string]string{"Cache-Control": "max-age=86400", "Etag": `"v1"`, "Link": "</products/43>; rel=next", "X-Total-Count": "1"}
+	b.Run("bare", func(b *testing.B) { timeHit(b, bench.Gin(answer), nil, "") })
+	b.Run("gin-cache", func(b *testing.B) { timeHit(b, bench.Gin(answer, theirs.middleware(b, "")), nil, "") })
+	b.Run("public", func(b *testing.B) { timeHit(b, bench.Gin(answer, ours.middleware(b, "")), nil, "hit") })
+	b.Run("default-browser", func(b *testing.B) {
+		cache := bench.Cache(b, avalanche.Config{Rules: []avalanche.Rule{{Route: publicRule.Route, TTL: time.Hour}}})
+		timeHit(b, bench.Gin(answer, avalanche.Gin(cache)), bench.Browser, "hit")
+	})
 }
 
 type product struct {
@@ -87,12 +111,12 @@ func BenchmarkLoaderHit(b *testing.B) {
 	}
 	b.Run("sturdyc", func(b *testing.B) {
 		client := sturdyc.New[product](10_000, 10, time.Hour, 10)
-		fetch := func(context.Context) (product, error) { return kettle, nil }
+		fetch := func(ctx context.Context) (product, error) { return kettle, ctx.Err() }
 		timeGet(b, func() (product, error) { return client.GetOrFetch(ctx, "42", fetch) })
 	})
 	b.Run("go-redis-cache", func(b *testing.B) {
 		client := rediscache.New(&rediscache.Options{LocalCache: rediscache.NewTinyLFU(10_000, time.Hour)})
-		do := func(*rediscache.Item) (any, error) { return kettle, nil }
+		do := func(item *rediscache.Item) (any, error) { return kettle, item.Ctx.Err() }
 		timeGet(b, func() (p product, err error) {
 			err = client.Once(&rediscache.Item{Ctx: ctx, Key: "42", Value: &p, Do: do})
 			return p, err

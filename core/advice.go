@@ -20,9 +20,10 @@ const (
 // record is what has happened under one rule's name. It outlives a reload.
 type record struct {
 	engine.Counters
-	off           atomic.Bool
-	noReplayUntil atomic.Int64
-	errorStatuses errorStatuses
+	off             atomic.Bool
+	noReplayUntil   atomic.Int64
+	errorStatuses   errorStatuses
+	lastErrorLogged atomic.Int64
 
 	mu       sync.Mutex
 	reasons  map[reason]uint64

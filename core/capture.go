@@ -19,6 +19,8 @@ type capture struct {
 	limit  int
 	above  http.Header // as middleware above us had left it
 	header http.Header // the handler's copy
+	// inherited is the handler's Cache-Control as it got it, to tell whether it has set the same again.
+	inherited []string
 	// onStream is called before a stream's head is sent, and may change the fields.
 	onStream func(why string)
 
@@ -26,6 +28,7 @@ type capture struct {
 	fields    fields
 	body      []byte
 	streaming bool
+	brokeOff  bool // the handler tried to send an error after it had begun
 }
 
 func newCapture(w http.ResponseWriter, r *http.Request, limit Bytes, onStream func(string)) *capture {
@@ -35,6 +38,7 @@ func newCapture(w http.ResponseWriter, r *http.Request, limit Bytes, onStream fu
 	if c.header = c.above.Clone(); c.header == nil {
 		c.header = http.Header{}
 	}
+	c.inherited = c.header["Cache-Control"]
 	return c
 }
 
@@ -46,23 +50,32 @@ func (c *capture) Unwrap() http.ResponseWriter { return c.w }
 func (c *capture) WriteHeader(status int) {
 	switch {
 	case c.status != 0:
+		c.brokeOff = c.brokeOff || status >= 400
 	case status < 100 || status > 999:
 		c.w.WriteHeader(status) // the server's to refuse
 	case status < 200 && status != http.StatusSwitchingProtocols:
 		c.hint(status)
 	default:
-		c.status, c.fields = status, diffHeaders(c.above, c.header)
+		c.status, c.fields = status, c.changes()
 		if status == http.StatusSwitchingProtocols {
 			c.stream("upgrade")
 		}
 	}
 }
 
+func (c *capture) changes() fields {
+	changed := diffHeaders(c.above, c.header)
+	if now := c.header["Cache-Control"]; len(now) > 0 && len(c.inherited) > 0 && &now[0] != &c.inherited[0] && !changed.has("Cache-Control") {
+		changed = append(changed, field{name: "Cache-Control", values: slices.Clone(now)})
+	}
+	return changed
+}
+
 // hint sends an informational response, whose headers must not stay on for the final one.
 func (c *capture) hint(status int) {
 	sent := c.w.Header()
 	saved := sent.Clone()
-	diffHeaders(c.above, c.header).apply(sent)
+	c.changes().apply(sent)
 	c.w.WriteHeader(status)
 	clear(sent)
 	maps.Copy(sent, saved)
@@ -89,7 +102,7 @@ func (c *capture) stream(why string) {
 	}
 	c.streaming = true
 	if c.status == 0 {
-		c.fields = diffHeaders(c.above, c.header)
+		c.fields = c.changes()
 	}
 	c.onStream(why)
 	c.fields.apply(c.w.Header())
@@ -124,8 +137,11 @@ func closeNotify(ctx context.Context) <-chan bool {
 // seal is called when the handler has returned. If it wrote no head, its headers count as they are now.
 func (c *capture) seal() {
 	if c.status == 0 && !c.streaming {
-		c.fields = diffHeaders(c.above, c.header)
+		c.fields = c.changes()
 	}
+	// echo keeps a second status from us, but http.Error leaves this behind.
+	const leftByError = "X-Content-Type-Options"
+	c.brokeOff = c.brokeOff || c.header[leftByError] != nil && c.above[leftByError] == nil && !c.fields.has(leftByError)
 	if cap(c.body) > len(c.body)+len(c.body)/8 {
 		c.body = bytes.Clone(c.body)
 	}

@@ -12,7 +12,17 @@ import (
 )
 
 // refuses applies the rule's limits on requests, and answers one that is over them.
-func (r *rule) refuses(w http.ResponseWriter, req *http.Request) bool {
+func (r *rule) refuses(w http.ResponseWriter, req *http.Request, parent *engine.Run) bool {
+	if parent != nil {
+		// A shared run has no client to count, and one rule that is mounted twice counts once.
+		above, _ := parent.Origin.(ruledOrigin)
+		if parent.Shared() || above == nil {
+			return false
+		}
+		if outer, _ := above.ruleAndPath(); outer == r {
+			return false
+		}
+	}
 	over := func(rate Rate, key string, shared bool) bool {
 		return r.cache.windows.Take(key, 1, limiter.Rate{Limit: int64(rate.Limit), Period: rate.period()}, shared) == 0
 	}

@@ -22,16 +22,18 @@ func (x *Exchange) degrade(cause error, stale *engine.Entry, failed *response) e
 	case x.r.Context().Err() != nil && x.out == nil:
 		rule.record.Count(engine.Cancelled)
 		word = "cancelled"
-	case stale != nil && responseOf(stale).suits(x.r):
-		rule.record.Count(engine.Degraded)
+	case stale != nil && responseOf(stale).suits(x.r) && (!ranHere || x.status() != 0 || rule.hidesUnknownError(stale)):
+		x.countDegraded()
 		return x.sendEntry(stale, statusHit+detailStaleIfError)
 	case rule.Fallback.given() && !errors.Is(cause, errUnrendered):
-		rule.record.Count(engine.Degraded)
+		x.countDegraded()
 		sendStandIn(x.w, x.r, rule.Fallback, http.StatusOK, `avalanche; detail="fallback `+word+`"`)
 		return nil
 	case ranHere:
 		rule.record.Count(engine.Filled)
 		return x.sendOwn("avalanche; fwd=miss; detail=failed")
+	case failed != nil && failed.unrendered:
+		return x.pass(reason{kind: "error"})
 	case failed != nil && (failed.status >= 500 || failed.raised != nil):
 		rule.record.Count(engine.Filled)
 		failed.status = cmp.Or(failed.status, http.StatusInternalServerError)
@@ -41,6 +43,14 @@ func (x *Exchange) degrade(cause error, stale *engine.Entry, failed *response) e
 	}
 	refuse(x.w, x.r, http.StatusServiceUnavailable, word, retryAfter)
 	return nil
+}
+
+// countDegraded also logs the error that the app now won't see, once a second at most.
+func (x *Exchange) countDegraded() {
+	rec, second := x.rule.record, time.Now().Unix()
+	if rec.Count(engine.Degraded); x.outcome.Err != nil && rec.lastErrorLogged.Swap(second) != second {
+		x.rule.cache.log.Warn("avalanche: a handler failed, and the cache answered in its place", "rule", x.rule.Name, "error", x.outcome.Err)
+	}
 }
 
 func describeFailure(err error) (word string, retryAfter time.Duration) {

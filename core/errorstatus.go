@@ -3,46 +3,48 @@ package core
 import (
 	"errors"
 	"fmt"
+	"hash/maphash"
+	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"unicode"
+
+	"github.com/avalanche/avalanche/core/internal/engine"
 )
 
-const maxErrorKinds = 256
+const maxErrorKinds = 512
 
-// errorStatuses remembers what status the app renders each kind of error with. Its error handler runs
-// after we have returned, and only it knows whether an error means "not found" or "the database is down".
+// errorStatuses remembers what status the app renders its errors with. Its error handler runs after
+// we have returned, and only it knows whether an error means "not found" or "the database is down".
 type errorStatuses struct {
-	mu     sync.Mutex
-	byKind map[string]int
+	mu      sync.Mutex
+	byText  map[uint64]int
+	byKind  map[uint64]int // 0 for a kind whose errors differ
+	unknown atomic.Uint64  // times that stale data hid an error of unknown status
 }
 
-// errorKind is the types of an error's chain and its innermost text, without the numbers in it.
-func errorKind(err error) string {
-	var kind strings.Builder
-	for {
-		fmt.Fprintf(&kind, "%T ", err)
-		inner := errors.Unwrap(err)
-		if inner == nil {
-			break
-		}
-		err = inner
+// identify hashes an error's types with its whole text, and with its innermost text less the words that hold digits.
+func identify(err error) (text, kind uint64) {
+	var types strings.Builder
+	innermost := err
+	for e := err; e != nil; e = errors.Unwrap(e) {
+		fmt.Fprintf(&types, "%T ", e)
+		innermost = e
 	}
-	text := err.Error()
-	for word := range strings.FieldsSeq(text[:min(len(text), 200)]) {
-		// A word that is exactly three digits may be the status itself.
-		if len(word) == 3 || !strings.ContainsFunc(word, unicode.IsDigit) {
-			kind.WriteString(word)
-		}
-	}
-	return kind.String()
+	words := slices.DeleteFunc(strings.Fields(innermost.Error()), func(word string) bool { return strings.ContainsFunc(word, unicode.IsDigit) })
+	return maphash.String(sampleSeed, types.String()+err.Error()), maphash.String(sampleSeed, types.String()+strings.Join(words, " "))
 }
 
-func (s *errorStatuses) lookup(err error) int {
-	kind := errorKind(err)
+// lookup returns 0 for an unknown error. A guess from errors like it will do for the guard, but not for storing.
+func (s *errorStatuses) lookup(err error) (status int, guessed bool) {
+	text, kind := identify(err)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.byKind[kind]
+	if status, known := s.byText[text]; known {
+		return status, false
+	}
+	return s.byKind[kind], true
 }
 
 // Rendered tells the cache what status the framework gave the Outcome's Err.
@@ -50,11 +52,28 @@ func (x *Exchange) Rendered(status int) {
 	if x.rule == nil || x.outcome.Err == nil {
 		return
 	}
-	s, kind := &x.rule.record.errorStatuses, errorKind(x.outcome.Err)
+	s := &x.rule.record.errorStatuses
+	text, kind := identify(x.outcome.Err)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if len(s.byKind) >= maxErrorKinds || s.byKind == nil {
-		s.byKind = map[string]int{}
+	for _, known := range []*map[uint64]int{&s.byText, &s.byKind} {
+		if len(*known) >= maxErrorKinds || *known == nil {
+			*known = map[uint64]int{}
+		}
+	}
+	s.byText[text] = status
+	if before, known := s.byKind[kind]; known && before != status {
+		status = 0
 	}
 	s.byKind[kind] = status
+}
+
+// hidesUnknownError reports whether stale data may stand in for an error that could mean "deleted".
+// Only its rendering can tell: by a replay if that is possible, and else by every tenth caller.
+func (r *rule) hidesUnknownError(stale *engine.Entry) bool {
+	if refresher := stale.Spec.Refresher; refresher != nil && refresher.Mode() == engine.Detached {
+		r.cache.engine.RefreshSoon(stale)
+		return true
+	}
+	return r.record.errorStatuses.unknown.Add(1)%10 != 0
 }

@@ -51,10 +51,15 @@ type Exchange struct {
 	out     *capture // set once the handler has run here
 	outcome Outcome
 	head    *sentHead
+
+	handled       *http.Request // that the handler got
+	anonymous     bool
+	statusGuessed bool // of the outcome's error
 }
 
 // Forward answers the request, calling next at most once and on the caller's goroutine.
-// It returns an error for the framework to render, only on a mount that ReturnsErrors.
+// It returns the error that is left for the framework to render: the Outcome's, unless the cache
+// has answered in the handler's place, or a stored one on a mount that ReturnsErrors.
 func (x *Exchange) Forward(next Next) error {
 	x.next = next
 	if x.parent != nil {
@@ -137,7 +142,7 @@ func (x *Exchange) answer(job *engine.Job) error {
 	case x.out != nil && x.out.streaming:
 		rule.countUnstored(engine.Filled, reason{kind: job.Obstacle.Reason})
 		x.out.finishStream()
-		return x.raise(x.outcome.Err)
+		return x.outcome.Err
 	case x.out != nil && job.Obstacle.Reason != "":
 		rule.countUnstored(engine.Filled, parseReason(job.Obstacle.Reason))
 		return x.sendOwn(parseReason(job.Obstacle.Reason).status("miss"))
@@ -176,12 +181,9 @@ func (x *Exchange) sendResponse(res *response, en *engine.Entry, cacheStatus, ag
 	return nil
 }
 
-func (x *Exchange) raise(err error) error {
-	if x.mount.ReturnsErrors {
-		return err
-	}
-	return nil
-}
+// Anonymous reports whether the request given to Next had its caller's identity taken out.
+// The adapter must then put the original back for middleware above.
+func (x *Exchange) Anonymous() bool { return x.anonymous }
 
 // nested handles a request that is already part of a run: a replay, or one that passed a mount above.
 func (x *Exchange) nested() (handled bool, err error) {
@@ -189,7 +191,7 @@ func (x *Exchange) nested() (handled bool, err error) {
 		if x.key == a.key && x.rule.cache == a.cache && a.arrived.CompareAndSwap(false, true) {
 			return true, x.fillForReplay(a)
 		}
-		return true, x.raise(x.next(x.w, x.r).Err) // a mount further down may be the one
+		return true, x.next(x.w, x.r).Err // a mount further down may be the one
 	}
 	above, _ := x.parent.Origin.(ruledOrigin)
 	if above == nil || x.rule == nil {
@@ -198,14 +200,14 @@ func (x *Exchange) nested() (handled bool, err error) {
 	}
 	outer, outerPath := above.ruleAndPath()
 	path, _ := receivedURL(x.r)
-	if x.parent.Shared() && x.bypass.kind == "" && !x.rule.keying.scoped && outer.keying.fingerprint == x.rule.keying.fingerprint {
+	if x.parent.Shared() && x.bypass.kind == "" && !x.rule.keying.scoped && (outer == x.rule || !x.rule.limited) && outer.keying.fingerprint == x.rule.keying.fingerprint {
 		// The mount above keys as we would, so one entry with both rules' tags serves for both.
 		if spec, why := x.spec(); why.kind == "" {
 			x.parent.AddTags(spec.Tags...)
 			if path == outerPath && x.rule.TTL != outer.TTL {
 				x.parent.SetTTL(x.rule.TTL)
 			}
-			return true, x.raise(x.next(x.w, x.r).Err)
+			return true, x.next(x.w, x.r).Err
 		}
 	}
 	if x.parent.Shared() || path == outerPath {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"slices"
+	"strings"
 
 	"github.com/avalanche/avalanche/core/internal/engine"
 	"github.com/avalanche/avalanche/core/internal/guard"
@@ -40,11 +41,19 @@ func (f *inlineFill) Fill(run *engine.Run, orders []engine.Order) []engine.Resul
 // runShared runs the handler for a response that others may get, and judges the result.
 func (x *Exchange) runShared(ctx context.Context, run *engine.Run, order engine.Order, onStream func(string)) engine.Result {
 	req := x.rule.keying.anonymize(ctx, x.r, x.w.Header())
+	if x.anonymous = true; attemptOf(ctx) != nil {
+		req.Header = x.r.Header.Clone() // whatever middleware has added, it was not made from any caller
+	}
 	old := x.rule.addValidators(req, order.Old)
 	x.runHandler(req, engine.Filled, x.rule.MaxBody, onStream)
 	run.Report(x.guardOutcome())
 	if x.out.streaming {
 		return engine.Result{Obstacle: engine.Obstacle{Reason: "stream", Stream: true}}
+	}
+	if x.routedDifferently() {
+		if spec, why := x.spec(); why.kind == "" {
+			run.AddTags(spec.Tags...)
+		}
 	}
 	return x.judge(run, order, old)
 }
@@ -53,14 +62,20 @@ func (x *Exchange) runHandler(req *http.Request, source engine.Source, limit Byt
 	x.out = newCapture(x.w, x.r, limit, onStream)
 	returned := false
 	defer func() {
-		if !returned && x.rule != nil && attemptOf(req.Context()) == nil {
+		if returned {
+			return
+		}
+		if x.rule != nil && attemptOf(req.Context()) == nil {
 			x.rule.record.Count(source) // the panic skips the code that would have
 		}
+		// A recoverer's 500 needs the headers of middleware below us, such as CORS.
+		x.out.changes().without(func(name string) bool { return name == "Set-Cookie" || strings.HasPrefix(name, "Content-") }).apply(x.w.Header())
 	}()
+	x.handled = req
 	x.outcome, returned = x.next(x.out, req), true
 	x.out.seal()
 	if x.outcome.Err != nil && x.outcome.Status == 0 && x.rule != nil {
-		x.outcome.Status = x.rule.record.errorStatuses.lookup(x.outcome.Err)
+		x.outcome.Status, x.statusGuessed = x.rule.record.errorStatuses.lookup(x.outcome.Err)
 	}
 }
 
@@ -132,16 +147,23 @@ func (x *Exchange) sendOwn(cacheStatus string) error {
 		if len(x.head.body) > 0 {
 			_, _ = x.w.Write(x.head.body) // an error means that the client has gone
 		}
-		return x.raise(x.outcome.Err)
+		return x.outcome.Err
 	}
 	x.dropHiddenCookies()
+	out, h := x.out, x.r.Header
+	// The handler would have answered these, had we not hidden them from it.
+	asksLess := h["Range"] != nil || h["If-None-Match"] != nil || h["If-Modified-Since"] != nil
+	if asksLess && out.status == http.StatusOK && x.outcome.Err == nil && !x.isIncomplete() && out.trailers() == nil {
+		own := &response{status: out.status, fields: out.fields, body: out.body, etag: first(out.fields.get("Etag"))}
+		return x.sendResponse(own, nil, cacheStatus, "")
+	}
 	return x.release(cacheStatus)
 }
 
 func (x *Exchange) release(cacheStatus string) error {
 	x.out.fields = x.out.fields.withStatus(cacheStatus)
 	x.out.release()
-	return x.raise(x.outcome.Err)
+	return x.outcome.Err
 }
 
 // dropHiddenCookies keeps a handler that saw no session from replacing the caller's.

@@ -1,12 +1,10 @@
 package core
 
 import (
-	"bytes"
 	"crypto/sha256"
 	"encoding/base64"
 	"errors"
 	"net/http"
-	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -40,7 +38,7 @@ func (x *Exchange) judge(run *engine.Run, order engine.Order, renewed *response)
 	switch {
 	case status == 0:
 		result.Err = errUnrendered
-	case status >= 500 && (!storable || order.Old != nil), x.isShort():
+	case status >= 500 && (!storable || order.Old != nil), x.isIncomplete():
 		result.Err = errHandler
 	case !storable:
 		result.Obstacle.Reason = reason{"status", strconv.Itoa(status)}.String()
@@ -63,9 +61,11 @@ func (res *response) updatedBy(news fields) fields {
 	return append(kept, news...)
 }
 
-func (x *Exchange) isShort() bool {
-	length, err := strconv.Atoi(first(x.out.fields.get("Content-Length")))
-	return err == nil && length != len(x.out.body) && x.status() == http.StatusOK
+func (x *Exchange) isIncomplete() bool {
+	out := x.out
+	length, err := strconv.Atoi(first(out.fields.get("Content-Length")))
+	hasBody := out.status != 0 && out.status != http.StatusNoContent && out.status != http.StatusNotModified
+	return out.brokeOff || err == nil && hasBody && length != len(out.body)
 }
 
 func (r *rule) stores(status int, d directives, fs fields) bool {
@@ -86,8 +86,8 @@ func (x *Exchange) obstacle(run *engine.Run, d directives, res *response) reason
 	switch {
 	case veto != "":
 		return reason{kind: veto}
-	case x.outcome.Err != nil && res.raised == nil && (res.status < 400 || len(out.body) == 0):
-		return reason{kind: "error"} // the framework has more to say, or the body broke off
+	case x.outcome.Err != nil && (res.status < 400 || res.unrendered || res.raised != nil && x.statusGuessed):
+		return reason{kind: "error"}
 	case out.status == 0 && res.raised == nil:
 		return reason{kind: "unwritten"}
 	case len(out.fields.get("Set-Cookie")) > 0:
@@ -105,60 +105,14 @@ func (x *Exchange) obstacle(run *engine.Run, d directives, res *response) reason
 	case isNotFound(res.status) && x.rule.policy.NullTTL == 0:
 		return reason{kind: "not-found"}
 	}
+	// Middleware above us has seen the cookies that we hid, and may have passed one on in the context.
+	for name, pair := range cookies(x.r.Header["Cookie"]) {
+		_, value, _ := strings.Cut(pair, "=")
+		if looksSecret(name) && !slices.Contains(x.rule.keying.cookies, name) && !x.rule.keying.scoped && res.carriesCookie(name, value) {
+			return reason{"minted-cookie", name}
+		}
+	}
 	return x.rule.mintedAbove(out.above, res)
-}
-
-func hasNonce(policies []string) bool {
-	return slices.ContainsFunc(policies, func(policy string) bool { return strings.Contains(policy, "'nonce-") })
-}
-
-// mintedAbove looks for something that middleware above us made for this one visitor, and the handler may have used.
-func (r *rule) mintedAbove(above http.Header, res *response) reason {
-	for name, values := range above {
-		switch {
-		case strings.HasPrefix(name, "Content-Security-Policy") && hasNonce(values):
-			return reason{kind: "csp-nonce"}
-		case name == "Set-Cookie":
-			for _, line := range values {
-				cookie, rest, _ := strings.Cut(line, "=")
-				value, _, _ := strings.Cut(rest, ";")
-				// A masked CSRF token does not show its cookie's value, but its form field gives it away.
-				masked := strings.Contains(strings.ToLower(cookie), "srf") && bytes.Contains(bytes.ToLower(res.body), []byte("srf"))
-				if !r.Public || masked || res.shows(strings.Trim(value, `" `)) {
-					return reason{"minted-cookie", cookie}
-				}
-			}
-		case looksSecret(name) && !res.fields.has(name) && slices.ContainsFunc(values, res.shows):
-			return reason{"minted-token", name}
-		}
-	}
-	return reason{}
-}
-
-// shows reports whether a secret is in the response, or could be for all we can tell.
-func (res *response) shows(secret string) bool {
-	if len(secret) < 2 {
-		return false
-	}
-	if res.fields.has("Content-Encoding") {
-		return true
-	}
-	decoded, _ := url.QueryUnescape(secret)
-	for _, spelling := range []string{secret, decoded} {
-		// Escaping for HTML or JSON changes some characters, but leaves the runs between them.
-		for _, run := range strings.FieldsFunc(spelling, func(r rune) bool { return strings.ContainsRune(`+/=&<>'"%|`, r) }) {
-			if len(run) >= min(8, len(spelling)) && res.contains(run) {
-				return true
-			}
-		}
-	}
-	return res.contains(secret)
-}
-
-func (res *response) contains(text string) bool {
-	return bytes.Contains(res.body, []byte(text)) || slices.ContainsFunc(res.fields, func(f field) bool {
-		return f.name != "Etag" && slices.ContainsFunc(f.values, func(value string) bool { return strings.Contains(value, text) })
-	})
 }
 
 // newResponse is the shareable part of what the handler produced.
@@ -175,6 +129,7 @@ func (x *Exchange) newResponse(status int) *response {
 		res.raised, res.body = x.outcome.Err, []byte(x.outcome.Message)
 		return res.index()
 	}
+	res.unrendered = x.outcome.Err != nil && len(res.body) == 0
 	if _, typed := out.header["Content-Type"]; !typed && !res.fields.has("Content-Type") && !res.fields.has("Content-Encoding") && len(res.body) > 0 {
 		res.fields = append(res.fields, field{name: "Content-Type", values: []string{http.DetectContentType(res.body)}})
 	}

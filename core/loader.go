@@ -8,9 +8,9 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/avalanche/avalanche/core/internal/engine"
-	"github.com/avalanche/avalanche/core/internal/guard"
 	"github.com/avalanche/avalanche/core/internal/ledger"
 	"github.com/avalanche/avalanche/core/internal/route"
 	"github.com/avalanche/avalanche/core/internal/wire"
@@ -109,7 +109,7 @@ func (l *Loader[K, V]) hit(page *engine.Run, id K) *loaded[V] {
 	}
 	r.record.CountEntry(en, engine.Memory)
 	if page != nil {
-		page.Inherit(en.Tags, false)
+		page.Inherit(r.cache.engine, en)
 	}
 	return en.Value.(*loaded[V])
 }
@@ -130,8 +130,8 @@ func (l *Loader[K, V]) Get(ctx context.Context, id K) (value V, err error) {
 	return found.value, nil
 }
 
-// GetMany returns the values that exist among ids. What memory lacks is read from Redis
-// in one round trip per node, and what Redis lacks is loaded in one call.
+// GetMany returns the values that exist among ids. With LoadMany, what memory lacks is read from
+// Redis in one round trip per node, and what Redis lacks is loaded in one call.
 func (l *Loader[K, V]) GetMany(ctx context.Context, ids []K) (map[K]V, error) {
 	page, values := engine.RunOf(ctx), make(map[K]V, len(ids))
 	var missing []K
@@ -184,11 +184,7 @@ func (l *Loader[K, V]) fetch(ctx context.Context, ids []K) ([]*loaded[V], error)
 			return nil, fmt.Errorf("avalanche: loader %q: an id is longer than 16 KiB", l.rule.Name)
 		}
 	}
-	if e := l.rule.cache.engine; l.rule.record.off.Load() {
-		e.Bypass(ctx, jobs[0].Refresher, jobs...)
-	} else {
-		e.Fetch(ctx, jobs[0].Refresher, jobs...)
-	}
+	l.run(ctx, jobs)
 	page, all := engine.RunOf(ctx), make([]*loaded[V], len(jobs))
 	var failure error
 	for i, job := range jobs {
@@ -200,9 +196,34 @@ func (l *Loader[K, V]) fetch(ctx context.Context, ids []K) ([]*loaded[V], error)
 	return all, failure
 }
 
+// Without LoadMany, this many ids are loaded at once, each as a call of its own.
+const parallelLoads = 8
+
+func (l *Loader[K, V]) run(ctx context.Context, jobs []*engine.Job) {
+	fetch := l.rule.cache.engine.Fetch
+	if l.rule.record.off.Load() {
+		fetch = l.rule.cache.engine.Bypass
+	}
+	if l.config.LoadMany != nil || len(jobs) == 1 {
+		fetch(ctx, jobs[0].Refresher, jobs...)
+		return
+	}
+	var workers sync.WaitGroup
+	for first := range min(parallelLoads, len(jobs)) {
+		workers.Go(func() {
+			for i := first; i < len(jobs); i += parallelLoads {
+				if jobs[i].Err = ctx.Err(); jobs[i].Err == nil {
+					fetch(ctx, jobs[i].Refresher, jobs[i])
+				}
+			}
+		})
+	}
+	workers.Wait()
+}
+
 func (l *Loader[K, V]) answer(page *engine.Run, job *engine.Job) (*loaded[V], error) {
 	rec := l.rule.record
-	page.Inherit(job.Tags, false)
+	page.AddTags(job.Tags...)
 	switch {
 	case errors.Is(job.Err, engine.ErrAbsent):
 		rec.Count(engine.Filtered)
@@ -213,7 +234,7 @@ func (l *Loader[K, V]) answer(page *engine.Run, job *engine.Job) (*loaded[V], er
 			job.Source = engine.Degraded
 		}
 		rec.CountEntry(job.Entry, job.Source)
-		page.Inherit(job.Entry.Tags, job.Source == engine.Stale || job.Source == engine.Degraded)
+		page.Inherit(l.rule.cache.engine, job.Entry)
 		return job.Entry.Value.(*loaded[V]), nil
 	case job.Err == nil:
 		l.rule.countUnstored(job.Source, parseReason(job.Obstacle.Reason))
@@ -240,60 +261,4 @@ func (l *Loader[K, V]) listWarmTasks(ctx context.Context, add func(warmTask)) er
 			return err
 		}})
 	})
-}
-
-// rowOrigin is a loader as the engine's origin, and remembers one key's id.
-type rowOrigin[K ID, V any] struct {
-	*Loader[K, V]
-	id K
-}
-
-func (*rowOrigin[K, V]) Mode() engine.Mode { return engine.Detached }
-
-func (o *rowOrigin[K, V]) Fill(run *engine.Run, orders []engine.Order) []engine.Result {
-	ids := make([]K, len(orders))
-	for i, order := range orders {
-		ids[i] = order.Refresher.(*rowOrigin[K, V]).id
-	}
-	values, err := o.load(run, slices.Clone(ids))
-	switch {
-	case err != nil:
-		run.Report(guard.Failed)
-	case len(values) == 0:
-		run.Report(guard.NotFound)
-	default:
-		run.Report(guard.Succeeded)
-	}
-	results := make([]engine.Result, len(ids))
-	for i, id := range ids {
-		if value, exists := values[id]; err != nil {
-			results[i].Err = err
-		} else {
-			results[i] = o.result(value, exists)
-		}
-	}
-	return results
-}
-
-func (l *Loader[K, V]) load(ctx context.Context, ids []K) (values map[K]V, err error) {
-	defer func() {
-		if p := recover(); p != nil { // it has no caller's stack to go up
-			err = fmt.Errorf("avalanche: loader %q panicked: %v", l.rule.Name, p)
-		}
-	}()
-	if l.config.Load == nil || l.config.LoadMany != nil && len(ids) > 1 {
-		if values, err = l.config.LoadMany(ctx, ids); errors.Is(err, ErrNotFound) && len(ids) == 1 {
-			return nil, nil
-		}
-		return values, err
-	}
-	values = make(map[K]V, len(ids))
-	for _, id := range ids {
-		if value, err := l.config.Load(ctx, id); err == nil {
-			values[id] = value
-		} else if !errors.Is(err, ErrNotFound) {
-			return nil, err
-		}
-	}
-	return values, nil
 }

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 	"path/filepath"
@@ -97,7 +98,7 @@ func (m *Mount) Begin(w http.ResponseWriter, r *http.Request, frame Frame, path 
 
 func (m *Mount) beginRead(rule *rule, w http.ResponseWriter, r *http.Request, frame Frame, path route.Path) (*Exchange, bool) {
 	parent := engine.RunOf(r.Context())
-	if rule.limited && parent == nil && rule.refuses(w, r) {
+	if rule.limited && rule.refuses(w, r, parent) {
 		return nil, true
 	}
 	var room [512]byte
@@ -146,6 +147,13 @@ func (r *rule) hit(w http.ResponseWriter, req *http.Request, key []byte) bool {
 
 func (m *Mount) beginWrite(t *table, w http.ResponseWriter, r *http.Request, frame Frame, path route.Path) (*Exchange, bool) {
 	rule, reader := t.match(r.Method, path), t.match(http.MethodGet, path)
+	// Routers can be set to forgive extra slashes, and a write that they accept must still invalidate.
+	if clean := (route.Path{Text: cleanPath(path.Text), Escaped: path.Escaped}); rule == nil && clean != path {
+		if rule = t.match(r.Method, clean); rule != nil {
+			path = clean
+		}
+		reader = cmp.Or(reader, t.match(http.MethodGet, clean))
+	}
 	safe := r.Method == http.MethodOptions || r.Method == http.MethodTrace || r.Method == http.MethodConnect
 	// A caching rule that names no method is about reads, unless it also says what a write invalidates.
 	if rule != nil && rule.pattern.Method == "" && (safe || rule.caches && len(rule.invalidates) == 0) {
@@ -156,7 +164,7 @@ func (m *Mount) beginWrite(t *table, w http.ResponseWriter, r *http.Request, fra
 		return nil, false
 	}
 	parent := engine.RunOf(r.Context())
-	if rule != nil && rule.limited && parent == nil && rule.refuses(w, r) {
+	if rule != nil && rule.limited && rule.refuses(w, r, parent) {
 		return nil, true
 	}
 	return &Exchange{mount: m, rule: rule, w: w, r: r, frame: frame, path: path, bypass: reason{kind: "method"}, parent: parent, clearsURL: cachedPath}, false

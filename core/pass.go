@@ -26,8 +26,9 @@ func (x *Exchange) pass(why reason) error {
 		if run, err = rule.cache.engine.Pass(req.Context(), rule.policy, (*inlineFill)(x), path, rule.Timeout); err != nil {
 			return x.degrade(err, nil, nil)
 		}
-		defer run.End()
+		defer run.Finish() // its context stays alive, as middleware above may be left with this request
 		req = req.WithContext(run)
+		defer x.noteUploads(req)
 	}
 	returned := false
 	defer func() {
@@ -55,7 +56,7 @@ func (x *Exchange) pass(why reason) error {
 	case x.out.streaming:
 		rule.countUnstored(engine.Bypassed, why)
 		x.out.finishStream()
-		return x.raise(x.outcome.Err)
+		return x.outcome.Err
 	case late:
 		return x.degrade(engine.ErrTimeout, nil, nil)
 	case rule != nil && x.status() >= 500 && rule.Fallback.given():
@@ -63,6 +64,13 @@ func (x *Exchange) pass(why reason) error {
 	}
 	rule.countUnstored(engine.Bypassed, why)
 	return x.release(cacheStatus)
+}
+
+// noteUploads lets the server remove the temporary files of a form that was parsed on our copy of its request.
+func (x *Exchange) noteUploads(copied *http.Request) {
+	if copied.MultipartForm != x.r.MultipartForm {
+		x.r.MultipartForm = copied.MultipartForm
+	}
 }
 
 func (x *Exchange) endPass(run *engine.Run) (timedOut bool) {

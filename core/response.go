@@ -25,6 +25,8 @@ type response struct {
 	body   []byte
 	// raised is the error that the handler returned instead of writing; body is then its message, if it has one.
 	raised error
+	// unrendered is set if the framework has yet to write the body, from an error that can't be raised again.
+	unrendered bool
 	// variant is the request's values of the visible but unkeyed headers that the response varies on.
 	variant  string
 	madeETag bool // the handler gave none

@@ -92,7 +92,7 @@ func (x *Exchange) shadow() error {
 	if x.out.streaming {
 		rule.countUnstored(engine.Shadowed, reason{kind: "stream"})
 		x.out.finishStream()
-		return x.raise(x.outcome.Err)
+		return x.outcome.Err
 	}
 	now.status, now.encoding, now.body = x.status(), first(x.out.fields.get("Content-Encoding")), maphash.Bytes(sampleSeed, x.out.body)
 	// The cache would have answered these itself, so the handler's response says nothing of the whole.

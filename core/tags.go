@@ -2,6 +2,7 @@ package core
 
 import (
 	"net/url"
+	pathpkg "path"
 	"slices"
 	"strings"
 
@@ -61,11 +62,29 @@ func decodedPath(escaped string) string {
 	return escaped
 }
 
-func pathTag(path string) ledger.Tag { return ledger.Hash(ledger.URL, decodedPath(path)) }
+func pathTag(path string) ledger.Tag { return ledger.Hash(ledger.URL, cleanPath(decodedPath(path))) }
+
+func cleanPath(text string) string { return pathpkg.Clean(text) }
 
 func queryTag(path, query string) ledger.Tag {
 	values, _ := url.ParseQuery(new(keying).keyedQuery(query))
 	return ledger.Hash(ledger.URL, decodedPath(path)+"?"+values.Encode())
+}
+
+// param is a path parameter as the router has it. One that sits below us has it only after the handler has run.
+func (x *Exchange) param(name string) string {
+	if given := x.frame.Param(name); given != "" || x.handled == nil {
+		return given
+	}
+	return x.handled.PathValue(name)
+}
+
+// routedDifferently reports whether a router below us read a parameter otherwise, as chi does for /products/1.json.
+func (x *Exchange) routedDifferently() bool {
+	return slices.ContainsFunc(x.rule.pattern.Params(), func(name string) bool {
+		ours, _ := x.rule.pattern.Value(name, x.path)
+		return x.frame.Param(name) == "" && x.param(name) != "" && x.param(name) != ours
+	})
 }
 
 // expand fills in a tag's parameters as the framework gives them to the handler. Routers differ
@@ -74,7 +93,7 @@ func (x *Exchange) expand(t route.Template) (spellings []string, why reason) {
 	inRoute := x.rule.pattern.Params()
 	for spelling := range 3 {
 		text, ok := t.Expand(func(name string) (string, bool) {
-			given := x.frame.Param(name)
+			given := x.param(name)
 			values := [3]string{given, decodedPath(given), given}
 			if slices.Contains(inRoute, name) {
 				values[1], values[2] = x.rule.pattern.Value(name, x.path)

@@ -44,24 +44,30 @@ func Scope(identity func(echo.Context) string) core.ScopeFunc {
 }
 
 func forward(c echo.Context, x *core.Exchange, next echo.HandlerFunc) error {
-	outerResponse, outerRequest, ran := c.Response(), c.Request(), false
+	outerResponse, outerRequest := c.Response(), c.Request()
+	var inner *echo.Response
 	err := x.Forward(func(w http.ResponseWriter, r *http.Request) core.Outcome {
 		// A fresh Response keeps the Before hooks of middleware above out of what is stored.
-		c.SetResponse(echo.NewResponse(w, c.Echo()))
+		inner = echo.NewResponse(w, c.Echo())
+		c.SetResponse(inner)
 		echoshared.SetRequest(c, r)
 		defer func() {
-			c.SetResponse(outerResponse)
-			echoshared.SetRequest(c, outerRequest)
+			if c.SetResponse(outerResponse); x.Anonymous() {
+				echoshared.SetRequest(c, outerRequest)
+			}
 		}()
-		ran = true
 		return outcomeOf(next(c))
 	})
+	if err != nil && inner != nil && !inner.Committed && !x.Anonymous() {
+		inner.Writer = echoshared.HeadersOnly{ResponseWriter: outerResponse}
+		outerResponse.Before(func() { inner.WriteHeader(outerResponse.Status) })
+	}
 	switch stored := err.(type) { //nolint:errorlint // like echo's error handler, which does not unwrap
 	case nil:
 	case *core.StatusError:
 		return echo.NewHTTPError(stored.Status, stored.Message)
 	case *echo.HTTPError:
-		if stored != echo.ErrNotFound && (stored.Code == http.StatusNotFound || !ran) {
+		if stored != echo.ErrNotFound && (stored.Code == http.StatusNotFound || inner == nil) {
 			return new(*stored) // other requests have it too, and error handlers may change it
 		}
 	default:

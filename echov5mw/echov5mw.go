@@ -44,23 +44,31 @@ func Scope(identity func(*echo.Context) string) core.ScopeFunc {
 
 func forward(c *echo.Context, x *core.Exchange, next echo.HandlerFunc) error {
 	outerWriter, outerRequest := c.Response(), c.Request()
+	var inner *echo.Response
 	err := x.Forward(func(w http.ResponseWriter, r *http.Request) core.Outcome {
-		c.SetResponse(echo.NewResponse(w, c.Logger()))
+		inner = echo.NewResponse(w, c.Logger())
+		c.SetResponse(inner)
 		echoshared.SetRequest(c, r)
 		defer func() {
-			c.SetResponse(outerWriter)
-			echoshared.SetRequest(c, outerRequest)
+			if c.SetResponse(outerWriter); x.Anonymous() {
+				echoshared.SetRequest(c, outerRequest)
+			}
 		}()
 		return outcomeOf(next(c))
 	})
+	if outer, _ := echo.UnwrapResponse(outerWriter); err != nil && outer != nil && inner != nil && !inner.Committed {
+		inner.ResponseWriter = echoshared.HeadersOnly{ResponseWriter: outer}
+		outer.Before(func() {
+			if x.Rendered(outer.Status); !x.Anonymous() {
+				inner.WriteHeader(outer.Status)
+			}
+		})
+	}
 	if stored, ok := errors.AsType[*core.StatusError](err); ok {
 		return echo.NewHTTPError(stored.Status, stored.Message)
 	}
 	if shared, ok := err.(*echo.HTTPError); ok && shared.Code == http.StatusNotFound { //nolint:errorlint // only this type can be copied
 		return new(*shared) // other requests have it too, and error handlers may change it
-	}
-	if response, _ := echo.UnwrapResponse(outerWriter); err != nil && response != nil && echo.StatusCode(err) == 0 {
-		response.Before(func() { x.Rendered(response.Status) })
 	}
 	return err
 }

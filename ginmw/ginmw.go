@@ -49,14 +49,16 @@ func routingPath(c *gin.Context) string {
 func forward(c *gin.Context, x *core.Exchange) {
 	outerWriter, outerRequest := c.Writer, c.Request
 	ran, committed, unrendered := false, false, false
-	_ = x.Forward(func(w http.ResponseWriter, r *http.Request) core.Outcome {
+	errorsBefore := len(c.Errors)
+	left := x.Forward(func(w http.ResponseWriter, r *http.Request) core.Outcome {
 		inner := &writer{ResponseWriter: outerWriter, to: w, status: outerWriter.Status(), size: unwritten}
-		errorsBefore := len(c.Errors)
 		outerRun, _ := c.Get(core.RunKey)
 		swap(c, inner, r)
 		c.Set(core.RunKey, r.Context().Value(core.RunKey))
 		defer func() {
-			swap(c, outerWriter, outerRequest)
+			if c.Writer = outerWriter; x.Anonymous() {
+				swap(c, outerWriter, outerRequest)
+			}
 			c.Set(core.RunKey, outerRun)
 		}()
 		ran = true
@@ -74,12 +76,15 @@ func forward(c *gin.Context, x *core.Exchange) {
 		}
 		return outcome
 	})
+	if left == nil {
+		c.Errors = c.Errors[:errorsBefore] // middleware above would render them after the cache's answer
+	}
 	switch {
 	case !ran:
 		c.Abort()
 	case committed:
 		outerWriter.WriteHeaderNow()
-	case unrendered && !outerWriter.Written():
+	case unrendered && left != nil:
 		c.Writer = &errorWatch{outerWriter, x}
 	}
 }

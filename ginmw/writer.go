@@ -31,13 +31,17 @@ func (w *writer) Written() bool               { return w.size != unwritten }
 func (w *writer) WriteHeader(status int) {
 	if status > 0 && !w.Written() {
 		w.status, w.statusSet = status, true
+	} else if status >= 400 && status != w.status {
+		w.to.WriteHeader(status) // too late for the client, but the cache must know that the body broke off
 	}
 }
 
 func (w *writer) WriteHeaderNow() {
 	if !w.Written() {
 		w.size = 0
-		w.to.WriteHeader(w.status)
+		if w.to.WriteHeader(w.status); w.status == http.StatusSwitchingProtocols {
+			w.ResponseWriter.WriteHeaderNow() // no write will follow to make the outer writer send it
+		}
 	}
 }
 

@@ -22,8 +22,8 @@ const usage = `usage:
   avalanche check FILE...
   avalanche invalidate -redis URL -namespace NAME [-tag TAG]... [-url URL]...
 
-The Redis URL may come from $AVALANCHE_REDIS_URL instead. The namespace is the one that the app
-logs at start: its Config.Namespace, or else the path of its main module.`
+  -redis      defaults to $AVALANCHE_REDIS_URL
+  -namespace  is what the app logs at start: its Config.Namespace, or else the path of its main module`
 
 var errUsage = errors.New(usage)
 

@@ -49,13 +49,9 @@ func (v visitor) another() visitor {
 }
 
 // do returns the response as "status Cache-Status body".
-func (v visitor) do(method, path, body string, headers ...string) string {
+func (v visitor) do(method, path, body string) string {
 	v.Helper()
 	req, _ := http.NewRequestWithContext(v.Context(), method, "http://"+v.addr+path, strings.NewReader(body))
-	for _, header := range headers {
-		name, value, _ := strings.Cut(header, ": ")
-		req.Header.Set(name, value)
-	}
 	res, err := v.client.Do(req)
 	if err != nil {
 		v.Fatal(err)

@@ -219,14 +219,15 @@ func TestReload(t *testing.T) {
 		state("hit", "stored")
 		s.get("/files/a").says("hit")
 
-		halfWritten := current[:strings.Index(current, "30s")]
+		halfWritten, _, _ := strings.Cut(current, "30s")
 		for i, bad := range []string{"", "rules: [", strings.Replace(current, "1m30s", "90", 1), halfWritten} {
 			writeFile(t, path, bad)
 			time.Sleep(4 * time.Second)
 			state("hit", "hit")
 			s.logged("the old rules stay", i+1)
 		}
-		writeFile(t, path, current[:strings.Index(current, "  - route: GET /top")]) // a save that stalls between two rules
+		stalledBetweenRules, _, _ := strings.Cut(current, "  - route: GET /top")
+		writeFile(t, path, stalledBetweenRules)
 		time.Sleep(2 * time.Second)
 		state("hit", "hit")
 

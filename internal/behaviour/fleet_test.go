@@ -268,7 +268,7 @@ func TestInvalidationsMadeDuringAnOutageArriveAfterIt(t *testing.T) {
 			t.Errorf("past the bound, Invalidate returned %v", err)
 		}
 	}
-	if queued := fleet[0].cache.Stats().Redis.QueuedInvalidations; queued != 100_001 {
+	if queued := fleet[0].cache.Stats().Redis.QueuedInvalidations; queued != 100_000 {
 		t.Errorf("%d are queued", queued)
 	}
 	fleet[0].must(set.Masters[0].Thaw())
@@ -276,11 +276,14 @@ func TestInvalidationsMadeDuringAnOutageArriveAfterIt(t *testing.T) {
 	eventually(t, "both alarms have come", func() bool { return strings.HasPrefix(alarms.String(), "redis-down redis-up") })
 }
 
-// A link is a TCP proxy to Redis that can be cut.
+// A link is a TCP proxy to Redis that can be cut or slowed.
 type link struct {
 	net.Listener
-	cut atomic.Bool
+	cut   atomic.Bool
+	delay atomic.Int64 // of each command
 }
+
+func (l *link) url() string { return "redis://" + l.Addr().String() }
 
 func newLink(t testing.TB, to string) *link {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
@@ -289,21 +292,22 @@ func newLink(t testing.TB, to string) *link {
 	}
 	l := &link{Listener: listener}
 	t.Cleanup(func() { _ = l.Close() })
-	relay := func(from, to net.Conn) {
+	relay := func(from, to net.Conn, delay *atomic.Int64) {
 		defer func() { _, _ = from.Close(), to.Close() }()
 		for buf := make([]byte, 32<<10); ; {
 			n, err := from.Read(buf)
 			if err != nil || l.cut.Load() {
 				return
 			}
+			time.Sleep(time.Duration(delay.Load()))
 			_, _ = to.Write(buf[:n])
 		}
 	}
 	go func() {
 		for client, err := l.Accept(); err == nil; client, err = l.Accept() {
 			if server, err := net.Dial("tcp", to); err == nil {
-				go relay(client, server)
-				go relay(server, client)
+				go relay(client, server, &l.delay)
+				go relay(server, client, new(atomic.Int64))
 			} else {
 				_ = client.Close()
 			}
@@ -317,7 +321,7 @@ func TestAnInstanceThatMissedALostLogIsStillTold(t *testing.T) {
 	server := redistest.Start(t)
 	var price atomic.Int64
 	cable := newLink(t, server.Addr)
-	fleet := pods{newPod(t, 0, patient("redis://"+server.Addr), sayValue(&price), itemRule), newPod(t, 1, patient("redis://"+cable.Addr().String()), sayValue(&price), itemRule)}
+	fleet := pods{newPod(t, 0, patient("redis://"+server.Addr), sayValue(&price), itemRule), newPod(t, 1, patient(cable.url()), sayValue(&price), itemRule)}
 	fleet[1].get("/item/1").ok("0")
 	cable.cut.Store(true)
 	fleet[1:].awaitRedis(false)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -242,4 +243,71 @@ func TestCodecsAndWarmUpOfALoader(t *testing.T) {
 			t.Errorf("after a panic: %v", err)
 		}
 	}
+}
+
+func TestALoadersBreakerOpensOnlyForASickOrigin(t *testing.T) {
+	inBubble(t, func(s *site) {
+		var down atomic.Bool
+		s.open()
+		l, err := core.NewLoader(s.cache, core.LoaderConfig[int, row]{Name: "item", Rule: core.Rule{TTL: time.Hour},
+			LoadMany: func(ctx context.Context, ids []int) (map[int]row, error) {
+				if time.Sleep(ms); down.Load() || slices.Contains(ids, 999) || ids[0]%200 == 199 {
+					return nil, errDatabase
+				}
+				return nil, ctx.Err()
+			}})
+		s.must(err)
+		for id := range 40 { // one bad id in every batch
+			_, _ = l.GetMany(s.Context(), []int{id, 999})
+		}
+		for id := 1000; id < 9000; id++ { // a rare failure among 404s
+			if _, err := l.Get(s.Context(), id); errors.Is(err, core.ErrUnavailable) {
+				s.Fatal(id, err)
+			}
+		}
+		time.Sleep(time.Minute)
+		s.must(s.cache.Switch("item", false))
+		for id := range 40 {
+			ctx, cancel := context.WithTimeout(s.Context(), ms/2)
+			_, _ = l.Get(ctx, id)
+			cancel()
+		}
+		s.gets(l, 1, 0, core.ErrNotFound)
+
+		down.Store(true)
+		for id := range 40 {
+			_, _ = l.Get(s.Context(), id)
+		}
+		s.gets(l, 1, 0, core.ErrUnavailable)
+		down.Store(false)
+		time.Sleep(11 * time.Second)
+		for range 3 {
+			s.gets(l, 1, 0, core.ErrNotFound)
+		}
+		if s.stats().BreakerOpen {
+			s.Error("404s did not close the breaker")
+		}
+	})
+}
+
+func TestWithoutLoadManyEachIDHasItsOwnTimeoutAndCloseLetsItFinish(t *testing.T) {
+	inBubble(t, func(s *site) {
+		s.open()
+		l, err := core.NewLoader(s.cache, core.LoaderConfig[int, row]{Name: "item", Rule: core.Rule{TTL: time.Hour, Timeout: time.Second},
+			Load: func(ctx context.Context, id int) (row, error) {
+				time.Sleep(100 * ms)
+				return row{ID: id}, ctx.Err()
+			}})
+		s.must(err)
+		ids := make([]int, 400)
+		for i := range ids {
+			ids[i] = i
+		}
+		if got, err := l.GetMany(s.Context(), ids); len(got) != 400 || err != nil {
+			s.Errorf("%d rows, %v", len(got), err)
+		}
+		time.AfterFunc(20*ms, func() { _ = s.cache.Close() })
+		s.gets(l, 500, 0, nil)
+		s.gets(l, 501, 0, nil)
+	})
 }

@@ -73,7 +73,7 @@ func serveInstance(router, rulesFile, database string) error {
 		testapp.Route{Pattern: "POST /invalidate/{id}", Handler: func(w http.ResponseWriter, r *http.Request) {
 			say(w, cache.Invalidate(r.Context(), "item:"+r.PathValue("id")) == nil)
 		}},
-		testapp.Route{Pattern: "GET /vitals", Handler: func(w http.ResponseWriter, r *http.Request) {
+		testapp.Route{Pattern: "GET /vitals", Handler: func(w http.ResponseWriter, _ *http.Request) {
 			samples := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}, {Name: "/gc/heap/live:bytes"}}
 			metrics.Read(samples)
 			_ = json.NewEncoder(w).Encode(vitals{samples[0].Value.Uint64(), samples[1].Value.Uint64(), runtime.NumGoroutine(), cache.Stats()})

@@ -62,12 +62,12 @@ func Cache(b testing.TB, cfg core.Config) *core.Cache {
 type Answer struct {
 	Status int
 	Body   []byte
-	Vary   string
+	Header map[string]string
 }
 
-func (a Answer) vary(w http.ResponseWriter) {
-	if a.Vary != "" {
-		w.Header().Set("Vary", a.Vary)
+func (a Answer) setHeaders(w http.ResponseWriter) {
+	for name, value := range a.Header {
+		w.Header().Set(name, value)
 	}
 }
 
@@ -77,7 +77,7 @@ func Gin(a Answer, middleware ...gin.HandlerFunc) *gin.Engine {
 	app := gin.New()
 	app.Use(middleware...)
 	app.GET("/products/:id", func(c *gin.Context) {
-		a.vary(c.Writer)
+		a.setHeaders(c.Writer)
 		c.Data(a.Status, "application/json", a.Body)
 	})
 	return app
@@ -96,14 +96,14 @@ func App(router string, cache *core.Cache, a Answer) http.Handler {
 			app.Use(echomw.New(cache))
 		}
 		app.GET("/products/:id", func(c echo.Context) error {
-			a.vary(c.Response())
+			a.setHeaders(c.Response())
 			return c.Blob(a.Status, "application/json", a.Body)
 		})
 		return app
 	}
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /products/{id}", func(w http.ResponseWriter, _ *http.Request) {
-		a.vary(w)
+		a.setHeaders(w)
 		w.Header().Set("Content-Type", "application/json")
 		w.WriteHeader(a.Status)
 		_, _ = w.Write(a.Body)

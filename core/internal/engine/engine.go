@@ -41,10 +41,11 @@ type Engine struct {
 	flights   flights
 	refreshes refreshes
 
-	ctx     context.Context
-	cancel  context.CancelFunc
-	closing sync.RWMutex
-	tasks   sync.WaitGroup
+	// Close ends ctx at once, and foreground when the fills that callers wait for have had time to finish.
+	ctx, foreground          context.Context
+	cancel, cancelForeground context.CancelFunc
+	closing                  sync.RWMutex
+	tasks                    sync.WaitGroup
 }
 
 // New makes an engine with a memory tier of the given size.
@@ -52,6 +53,7 @@ func New(memoryBytes int64) *Engine {
 	e := &Engine{Clock: clock.New()}
 	e.Ledger = ledger.New(e.Clock)
 	e.ctx, e.cancel = context.WithCancel(context.Background())
+	e.foreground, e.cancelForeground = context.WithCancel(context.Background())
 	e.memory.init(memoryBytes)
 	e.flights.byKey = map[string]*flight{}
 	return e
@@ -110,6 +112,7 @@ func (e *Engine) Close() {
 	case <-done:
 	case <-time.After(closeWait):
 	}
+	e.cancelForeground()
 	if e.Fleet != nil {
 		e.Fleet.Close()
 	}

@@ -73,9 +73,6 @@ type Job struct {
 func (e *Engine) Fetch(ctx context.Context, origin Origin, jobs ...*Job) {
 	policy, asked := jobs[0].Policy, e.Ledger.Now()
 	mode, began := origin.Mode(), e.Clock.Now()
-	if e.Closed() && mode == Detached {
-		mode = Inline
-	}
 	parent := RunOf(ctx)
 	for pending := jobs; len(pending) > 0; {
 		crew := &crew{engine: e, origin: origin, mode: mode, policy: policy, vouched: make(chan struct{}), asked: e.Ledger.Now()}
@@ -147,7 +144,7 @@ func (e *Engine) fromMemory(job *Job, mode Mode) bool {
 		return false
 	case condition == Fresh && !en.due.Load():
 	case en.Spec.refreshable():
-		e.refreshSoon(en)
+		e.RefreshSoon(en)
 	case mode == Inline && en.claimRefresh(now):
 		job.newerThan = &en.born // this caller refreshes while the others are served
 		return false

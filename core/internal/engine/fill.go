@@ -22,15 +22,24 @@ func (c *crew) fill(ctx context.Context, flights []*flight) {
 		return
 	}
 	e := c.engine
-	permit, err := c.policy.Guard.Enter(ctx, guard.Ask{Path: flights[0].Label, Background: c.background, Vouched: c.vouched})
+	ask := guard.Ask{Background: c.background, Vouched: c.vouched}
+	for _, f := range flights {
+		ask.Paths = append(ask.Paths, f.Label)
+	}
+	permit, err := c.policy.Guard.Enter(ctx, ask)
 	if err != nil {
 		// A refusal holds for all. But if only our caller has gone, or we were only background work, another may go on.
 		landAll(flights, landing{err: err, retry: c.background || ctx.Err() != nil})
 		return
 	}
-	parent := e.ctx
+	parent := e.foreground
+	if c.background {
+		parent = e.ctx
+	}
 	if c.mode == Inline {
 		parent = context.WithoutCancel(ctx) // the waiters still want the result
+	} else if e.Closed() && !c.background {
+		parent = context.Background()
 	}
 	run := e.newRun(parent, c.policy, c.origin, permit, flights, c.policy.Timeout)
 	defer run.End()
@@ -73,7 +82,7 @@ func (f *flight) settle(run *Run, result Result, took time.Duration) landing {
 	if f.alone && obstacle.Reason == "" {
 		e.memory.memos.Invalidate(e.memory.hash(f.Key))
 	}
-	if f.claim.Lease != nil {
+	if f.claim.Lease != nil && !run.doubtful.Load() {
 		life := en.Fresh + en.afterlife()
 		if en.pinned {
 			life = pinnedPeriods * en.Fresh
@@ -130,7 +139,9 @@ func (e *Engine) entryFor(order Order, run *Run, result Result, took time.Durati
 func newEntry(spec *Spec, value Value, null bool, more []ledger.Tag) *Entry {
 	tags := slices.Concat(spec.Tags, more)
 	slices.Sort(tags)
-	return &Entry{key: spec.Key, policy: spec.Policy, Spec: spec, Value: value, Null: null, Tags: slices.Compact(tags)}
+	en := &Entry{key: spec.Key, policy: spec.Policy, Spec: spec, Value: value, Null: null, Tags: slices.Compact(tags)}
+	en.timer.Store(released) // until it is in memory, nothing would ever stop a timer
+	return en
 }
 
 func (e *Engine) pin(en *Entry) {
@@ -165,6 +176,7 @@ func (e *Engine) install(en *Entry) {
 	if en.pinned {
 		p.pins.Add(1)
 	}
+	en.timer.Store(nil)
 	en.allowHits()
 	e.memory.put(en)
 	if en.pinned {

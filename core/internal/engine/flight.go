@@ -154,7 +154,10 @@ func (c *crew) lead(ctx context.Context) {
 	defer watch.Stop()
 	for deadline := e.Clock.Now() + c.policy.Timeout; ; left = e.Fleet.Begin() {
 		var ours []*flight
-		ours, open = c.claim(open, &left)
+		if ours, open = c.claim(open, &left); e.Clock.Now() > deadline {
+			landAll(open, landing{err: ErrTimeout})
+			open = nil
+		}
 		c.fill(ctx, ours)
 		if len(open) == 0 {
 			return
@@ -162,10 +165,6 @@ func (c *crew) lead(ctx context.Context) {
 		unshareable, err := watch.Wait(ctx)
 		if err != nil {
 			landAll(open, landing{err: err, retry: true})
-			return
-		}
-		if e.Clock.Now() > deadline {
-			landAll(open, landing{err: ErrTimeout})
 			return
 		}
 		open = keepOpen(open, func(f *flight) {

@@ -70,7 +70,7 @@ func (m *memory) init(bytes int64) {
 	m.memos = otter.Must(&otter.Options[uint64, memo]{MaximumSize: maxMemos})
 }
 
-// released takes the place of the timer of an entry that has left the memory.
+// released takes the place of the timer of an entry that is not in memory.
 var released = new(time.Timer)
 
 func (en *Entry) release() {

@@ -20,7 +20,7 @@ const (
 	reverifyWithin    = 10 * time.Minute
 
 	// Past this many, an entry's reads are sampled: a counter that every core writes would be the slowest part of a hit.
-	readsPerReport = 128
+	readsPerReport = 32
 )
 
 // refreshes is the background work: a bounded queue, and workers that exist only while it has any.
@@ -66,7 +66,7 @@ func (e *Engine) schedule(en *Entry, at time.Duration) {
 	timer := time.AfterFunc(at-e.Clock.Now(), func() {
 		if condition, _ := e.Judge(en); condition == Fresh || en.pinned {
 			en.retryAt.Store(0)
-			e.refreshSoon(en)
+			e.RefreshSoon(en)
 		}
 	})
 	if old := en.timer.Load(); old == released || !en.timer.CompareAndSwap(old, timer) {
@@ -84,7 +84,7 @@ func (e *Engine) reverify(en *Entry, now time.Duration) {
 	}
 	gap := min(time.Second/reverifyPerSecond, reverifyWithin/time.Duration(1+e.memory.values.EstimatedSize()))
 	if e.refreshes.nextReverify.CompareAndSwap(next, int64(now+gap)) {
-		e.refreshSoon(en)
+		e.RefreshSoon(en)
 	}
 }
 
@@ -94,7 +94,8 @@ func (en *Entry) claimRefresh(now time.Duration) bool {
 	return int64(now) >= at && en.retryAt.CompareAndSwap(at, int64(now+retryRefreshAfter))
 }
 
-func (e *Engine) refreshSoon(en *Entry) {
+// RefreshSoon refreshes an entry in the background or, failing that, has the next caller do it.
+func (e *Engine) RefreshSoon(en *Entry) {
 	switch {
 	case en.policy.retired.Load():
 	case !en.Spec.refreshable():

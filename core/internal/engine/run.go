@@ -34,7 +34,8 @@ type Run struct {
 	began   time.Duration
 	state   atomic.Uint32
 	outcome atomic.Uint32
-	stale   atomic.Bool
+	// Set if it used an entry that was stale, or that may have missed an invalidation.
+	stale, doubtful atomic.Bool
 
 	// Taken before the origin runs: whatever is invalidated later may be missing from its result.
 	position fleet.Position
@@ -70,7 +71,9 @@ func (r *Run) Value(key any) any {
 func (e *Engine) newRun(parent context.Context, p *Policy, origin Origin, permit *guard.Permit, flights []*flight, timeout time.Duration) *Run {
 	r := &Run{Origin: origin, engine: e, policy: p, permit: permit, flights: flights, began: e.Clock.Now()}
 	r.position, r.stamp = e.Fleet.Position(), e.Ledger.Now()
-	r.Context, r.cancel = context.WithCancelCause(parent)
+	if r.Context, r.cancel = parent, func(error) {}; timeout > 0 {
+		r.Context, r.cancel = context.WithCancelCause(parent)
+	}
 	r.outcome.Store(uint32(guard.Failed)) // stays so after a panic
 	p.Counters.Runs.Add(1)
 	if timeout > 0 {
@@ -79,9 +82,9 @@ func (e *Engine) newRun(parent context.Context, p *Policy, origin Origin, permit
 	return r
 }
 
-// Pass takes a call that stores nothing through the guard. The caller must End the run.
+// Pass takes a call that stores nothing through the guard. The caller must Finish or End the run.
 func (e *Engine) Pass(ctx context.Context, p *Policy, origin Origin, label string, timeout time.Duration) (*Run, error) {
-	ask := guard.Ask{Path: label}
+	ask := guard.Ask{Paths: []string{label}}
 	if parent := RunOf(ctx); parent != nil && parent.policy.Guard.SharesCap(&p.Guard) && parent.state.Load() == running {
 		vouched := make(chan struct{})
 		close(vouched)
@@ -197,11 +200,18 @@ func (r *Run) AddTags(tags ...ledger.Tag) {
 	}
 }
 
-// Inherit makes the result depend on what an entry depends on. A result built from stale data lives a second at most.
-func (r *Run) Inherit(tags []ledger.Tag, stale bool) {
-	r.AddTags(tags...)
-	if r != nil && stale {
+// Inherit makes the result depend on what an entry depends on. Built from a stale entry, it lives
+// a second at most. Built from a doubtful one, it stays here: elsewhere its stamp would vouch for it.
+func (r *Run) Inherit(from *Engine, en *Entry) {
+	if !r.Shared() {
+		return
+	}
+	r.AddTags(en.Tags...)
+	if condition, _ := from.Judge(en); condition != Fresh {
 		r.stale.Store(true)
+	}
+	if from.Ledger.Check(&en.stamp, en.Tags) == ledger.Suspect {
+		r.doubtful.Store(true)
 	}
 }
 

@@ -72,7 +72,7 @@ func (f *flight) consider(value string, left *fleet.Allowance) {
 	case condition == Revalidating && f.refreshable():
 		e.install(en)
 		f.land(landing{entry: en, source: Stale})
-		e.refreshSoon(en)
+		e.RefreshSoon(en)
 	case stamp >= f.crew.asked && e.Clock.Now() < en.freshUntil():
 		// It was overtaken, but only after our callers asked. Refusing it could starve them.
 		f.land(landing{entry: en, source: Redis})

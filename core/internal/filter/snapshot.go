@@ -19,6 +19,8 @@ const (
 	wordsPerChunk  = fleet.ChunkSize / 8
 	maxBits        = 1 << 35
 	maxHashes      = 64
+	// After waiting this long for another instance's scan, which may have hung, we make our own.
+	longestWait = 30 * time.Second
 )
 
 var errBadSnapshot = errors.New("unreadable snapshot")
@@ -106,6 +108,8 @@ func (f *Filter) takeOrLease(ctx context.Context) (lease *fleet.Lease, taken boo
 	claim := &fleet.Claim{Key: f.key()}
 	watch := f.Fleet.Watch(claim.Key)
 	defer watch.Stop()
+	ctx, cancel := context.WithTimeout(ctx, longestWait)
+	defer cancel()
 	for {
 		left := f.Fleet.Begin()
 		if f.Fleet.Acquire(&left, claim) != nil || claim.Lease != nil {

@@ -116,7 +116,7 @@ func newID() uint64 { return rand.Uint64() | 1 }
 
 // Up reports whether Redis may be used now. A nil Fleet is never up.
 func (f *Fleet) Up() bool {
-	return f != nil && f.following.Load() && int64(f.Clock.Now()) >= f.pausedUntil.Load()
+	return f != nil && f.following.Load() && f.ctx.Err() == nil && int64(f.Clock.Now()) >= f.pausedUntil.Load()
 }
 
 // Settled is closed once the first contact with Redis has worked or failed.

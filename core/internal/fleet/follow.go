@@ -33,9 +33,8 @@ type follower struct {
 	moved         chan struct{} // closed and replaced when at changes
 	recent, older map[uint64]ledger.Seq
 
-	confirming sync.Mutex
+	confirmed  atomic.Pointer[confirmation]
 	doubtUntil atomic.Int64
-	trustUntil atomic.Int64
 
 	// Owned by the following goroutine.
 	target   uint64 // we have caught up at this id
@@ -50,6 +49,8 @@ func (l *follower) init() {
 
 // LogKey is the key of the log, which exists once any instance has connected.
 func (f *Fleet) LogKey() string { return f.shared + "log" }
+
+func (f *Fleet) writeProbeKey() string { return f.shared + "probe" }
 
 func (f *Fleet) follow() {
 	l := &f.log
@@ -220,37 +221,43 @@ func (f *Fleet) Locate(p Position, left *Allowance) (ledger.Seq, bool) {
 	return f.log.seqOf(p.Nonce)
 }
 
+// A confirmation is one look at the end of the log, which all who need one at about that time share.
+type confirmation struct {
+	began   time.Duration
+	done    chan struct{}
+	current bool
+}
+
 // Current reports whether every invalidation made more than a moment ago has been applied here.
 // It asks Redis at most 40 times a second, however often it is called.
 func (f *Fleet) Current() bool {
-	l := &f.log
-	if int64(f.Clock.Now()) < l.trustUntil.Load() {
-		return true
-	}
-	l.confirming.Lock()
-	defer l.confirming.Unlock()
-	now := f.Clock.Now()
-	if int64(now) < l.trustUntil.Load() {
-		return true
-	}
+	l, now := &f.log, f.Clock.Now()
 	if !f.Up() || int64(now) < l.doubtUntil.Load() {
 		return false
 	}
+	c := l.confirmed.Load()
+	if c == nil || now-c.began > confirmedFor {
+		if ours := (&confirmation{began: now, done: make(chan struct{})}); l.confirmed.CompareAndSwap(c, ours) {
+			ours.current = f.confirm()
+			close(ours.done)
+			return ours.current
+		}
+		c = l.confirmed.Load()
+	}
+	<-c.done
+	return c.current
+}
+
+func (f *Fleet) confirm() bool {
 	var last *redis.XMessageSliceCmd
 	left := Allowance(f.Budget)
 	err := f.do(&left, func(ctx context.Context, pipe redis.Pipeliner) {
+		pipe.Set(ctx, f.writeProbeKey(), "", time.Minute) // if we can't write, neither can those with news
 		last = pipe.XRevRangeN(ctx, f.LogKey(), "+", "-", 1)
 	})
-	current := err == nil && len(last.Val()) == 1
-	if current {
-		head := recordOf(last.Val()[0]).Position
-		_, current = f.Locate(head, &left)
-		current = current && f.Up()
+	if err != nil || len(last.Val()) != 1 {
+		return false
 	}
-	if current {
-		l.trustUntil.Store(int64(now + confirmedFor))
-	} else {
-		l.doubtUntil.Store(int64(f.Clock.Now() + confirmedFor))
-	}
-	return current
+	_, reached := f.Locate(recordOf(last.Val()[0]).Position, &left)
+	return reached && f.Up()
 }

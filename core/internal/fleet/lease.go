@@ -3,6 +3,7 @@ package fleet
 import (
 	"context"
 	"encoding/binary"
+	"errors"
 	"sync/atomic"
 	"time"
 
@@ -76,18 +77,19 @@ func (f *Fleet) Acquire(left *Allowance, claims ...*Claim) error {
 			replies[i] = pipe.Eval(ctx, acquireScript, []string{string(c.Key), c.Key.lease()}, token, leaseLife.Milliseconds(), version)
 		}
 	})
-	if err != nil {
-		return err
-	}
 	for i, c := range claims {
-		c.Value, _ = replies[i].Val().(string)
-		if granted, _ := replies[i].Val().(int64); granted == 1 {
+		granted := errors.Is(err, errTimeout) // the script may still run, and then only we can end that lease
+		if err == nil {
+			c.Value, _ = replies[i].Val().(string)
+			granted = replies[i].Val() == int64(1)
+		}
+		if granted {
 			c.Lease = &Lease{fleet: f, key: c.Key, token: token}
 			c.Lease.timer = time.AfterFunc(time.Hour, c.Lease.renew)
 			c.Lease.timer.Reset(renewEvery) // only now can renew find its timer
 		}
 	}
-	return nil
+	return err
 }
 
 func (l *Lease) renew() {

@@ -22,7 +22,7 @@ const (
 	recordsPerCall = 64
 )
 
-var errOverflow = errors.New("redis is away and the queue is full: the others will refill their entries at a paced rate instead")
+var errOverflow = errors.New("the queue is full: the others will refill their entries at a paced rate instead")
 
 // The outbox holds our changes until we have read them back from the log.
 type outbox struct {
@@ -33,6 +33,7 @@ type outbox struct {
 	open    *parcel // still taking changes
 	unheard map[uint64]*parcel
 	queued  int                // changes in unheard
+	lost    bool               // some did not fit, which the others must be told
 	pending map[ledger.Tag]int // tags in unheard
 	unsent  map[ledger.Change]*parcel
 	kept    []*parcel // oldest first
@@ -42,13 +43,13 @@ type outbox struct {
 
 // A parcel becomes one record.
 type parcel struct {
-	nonce    uint64
-	changes  []ledger.Change
-	made     time.Duration
-	resend   time.Duration
-	accepted atomic.Bool // by Redis
-	heard    chan struct{}
-	again    bool // it is in kept already
+	nonce   uint64
+	changes []ledger.Change
+	made    time.Duration
+	resend  time.Duration
+	answer  atomic.Pointer[error] // Redis's, to the latest sending
+	heard   chan struct{}
+	again   bool // it is in kept already
 }
 
 func (o *outbox) init() {
@@ -58,12 +59,22 @@ func (o *outbox) init() {
 
 // Publish tells the other instances. If it fails, the changes stay queued and are sent later.
 // It waits until we have read them back, so that the echo can't undo a fill made after it returns.
-func (f *Fleet) Publish(ctx context.Context, changes []ledger.Change) error {
-	parcels, err := f.outbox.add(changes, f.Clock.Now())
-	signal(f.outbox.wake)
-	if err != nil {
-		return err
+func (f *Fleet) Publish(ctx context.Context, changes []ledger.Change) (err error) {
+	// A piece at a time, so that a healthy Redis takes any number.
+	for piece := range slices.Chunk(changes, changesPerRecord*recordsPerCall/4) {
+		parcels, overflow := f.outbox.add(piece, f.Clock.Now())
+		signal(f.outbox.wake)
+		if overflow {
+			return errOverflow
+		}
+		if err == nil {
+			err = f.awaitEcho(ctx, parcels)
+		}
 	}
+	return err
+}
+
+func (f *Fleet) awaitEcho(ctx context.Context, parcels []*parcel) error {
 	if f.away() {
 		return errAway
 	}
@@ -77,15 +88,17 @@ func (f *Fleet) Publish(ctx context.Context, changes []ledger.Change) error {
 		select {
 		case <-p.heard:
 		case <-ctx.Done():
-			if !p.accepted.Load() {
+			if answer := p.answer.Load(); answer == nil {
 				return context.Cause(ctx)
+			} else if *answer != nil {
+				return *answer
 			}
 		}
 	}
 	return nil
 }
 
-func (f *Fleet) away() bool { return f.known() && !f.following.Load() }
+func (f *Fleet) away() bool { return f.known() && !f.following.Load() || f.ctx.Err() != nil }
 
 func (f *Fleet) known() bool {
 	select {
@@ -96,12 +109,13 @@ func (f *Fleet) known() bool {
 	}
 }
 
-func (o *outbox) add(changes []ledger.Change, now time.Duration) (parcels []*parcel, err error) {
+func (o *outbox) add(changes []ledger.Change, now time.Duration) (parcels []*parcel, overflow bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for _, c := range changes {
 		if o.unsent[c] == nil && o.queued >= MaxQueued {
-			c, err = ledger.Change{Kind: ledger.Break}, errOverflow
+			o.lost = true
+			return nil, true
 		}
 		p := o.unsent[c]
 		if p == nil {
@@ -116,7 +130,7 @@ func (o *outbox) add(changes []ledger.Change, now time.Duration) (parcels []*par
 			parcels = append(parcels, p)
 		}
 	}
-	return parcels, err
+	return parcels, false
 }
 
 func (o *outbox) newParcel(now time.Duration) *parcel {
@@ -187,7 +201,7 @@ func (f *Fleet) deliver(parcels []*parcel) error {
 		return appendScript.Run(ctx, f.Client, []string{f.LogKey()}, payloads).Int()
 	})
 	for _, p := range parcels {
-		p.accepted.Store(err == nil)
+		p.answer.Store(&err)
 	}
 	return err
 }
@@ -196,6 +210,11 @@ func (f *Fleet) deliver(parcels []*parcel) error {
 func (o *outbox) due(now time.Duration) (parcels []*parcel) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	if o.lost && o.queued < MaxQueued {
+		p := o.newParcel(now)
+		p.changes, o.lost = []ledger.Change{{Kind: ledger.Break}}, false
+		o.count(p.changes[0], 1)
+	}
 	o.open = nil
 	if len(o.unsent) > changesPerRecord {
 		o.unsent = map[ledger.Change]*parcel{} // clearing a large map stays slow
@@ -267,7 +286,7 @@ func (f *Fleet) flushOutbox() {
 	o.mu.Lock()
 	var waiting []*parcel
 	for _, p := range o.unheard {
-		if !p.again && len(p.changes) > 0 && !p.accepted.Load() {
+		if !p.again && len(p.changes) > 0 {
 			waiting = append(waiting, p)
 		}
 	}

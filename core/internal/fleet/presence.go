@@ -15,20 +15,22 @@ import (
 
 const beatEvery = time.Second
 
-// The heartbeat starts the log if there is none, and answers: the last record's id and value,
+// The heartbeat always writes, because a Redis that is full or read-only is of no use to the fleet.
+// It starts the log if there is none, and answers: the last record's id and value,
 // Redis's clock, the number of members, then the switches as field and value.
 // A switch's value starts with its time, so the later one wins. Instances restore switches that Redis lost.
 var heartbeatScript = redis.NewScript(appendFunction + `
+redis.call('SET', KEYS[4], '', 'EX', 60)
 if not last() then append(ARGV[1]) end
 local time = redis.call('TIME')
 local now = string.format('%.0f', time[1] * 1000000 + time[2])
 if ARGV[2] ~= '' then
-  redis.pcall('ZADD', KEYS[2], time[1], ARGV[2])
+  redis.call('ZADD', KEYS[2], time[1], ARGV[2])
   redis.call('ZREMRANGEBYSCORE', KEYS[2], 0, time[1] - 5)
   redis.call('EXPIRE', KEYS[2], 60)
 end
 for i = 3, #ARGV, 2 do
-  if ARGV[i + 1] > (redis.call('HGET', KEYS[3], ARGV[i]) or '') then redis.pcall('HSET', KEYS[3], ARGV[i], ARGV[i + 1]) end
+  if ARGV[i + 1] > (redis.call('HGET', KEYS[3], ARGV[i]) or '') then redis.call('HSET', KEYS[3], ARGV[i], ARGV[i + 1]) end
 end
 local head = last()
 return {head[1], head[2][2], now, tostring(redis.call('ZCARD', KEYS[2])), unpack(redis.call('HGETALL', KEYS[3]))}`)
@@ -78,7 +80,7 @@ func (f *Fleet) heartbeat() (head Position, err error) {
 
 	sent := f.Clock.Now()
 	reply, err := within(f, f.patience(), func(ctx context.Context) ([]string, error) {
-		return heartbeatScript.Run(ctx, f.Client, []string{f.LogKey(), f.shared + "members", f.shared + "switches"}, args).StringSlice()
+		return heartbeatScript.Run(ctx, f.Client, []string{f.LogKey(), f.shared + "members", f.shared + "switches", f.writeProbeKey()}, args).StringSlice()
 	})
 	if err != nil {
 		return head, err

@@ -2,6 +2,7 @@ package guard
 
 import (
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -10,7 +11,7 @@ import (
 
 const (
 	breakerWindow = 10 * time.Second
-	trackedPaths  = 64
+	trackedPaths  = 1024
 	probes        = 3
 )
 
@@ -68,16 +69,16 @@ func NewBreaker(s BreakerSettings) *Breaker {
 // Open reports whether the breaker is refusing calls or still probing.
 func (b *Breaker) Open() bool { return b != nil && b.circuit.State() != gobreaker.StateClosed }
 
-func (b *Breaker) allow(path string) (func(Outcome), error) {
+func (b *Breaker) allow(paths []string) (func(Outcome), error) {
 	done, err := b.circuit.Allow()
 	if err != nil {
 		return nil, b.open
 	}
 	return func(outcome Outcome) {
 		switch {
-		case outcome == Succeeded:
+		case outcome == Succeeded, outcome == NotFound:
 			done(nil)
-		case outcome < Failed, b.noteFailure(path) && b.Open():
+		case outcome < Failed, b.noteFailure(paths) && b.Open():
 			done(errExcluded)
 		default:
 			done(errFailed)
@@ -85,8 +86,8 @@ func (b *Breaker) allow(path string) (func(Outcome), error) {
 	}, nil
 }
 
-// noteFailure counts a failure, and reports whether its path is the one that is left out.
-func (b *Breaker) noteFailure(path string) (worst bool) {
+// noteFailure counts a failure, and reports whether it involves the path that is left out.
+func (b *Breaker) noteFailure(paths []string) (worst bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if since := time.Since(b.turned); since > breakerWindow {
@@ -95,10 +96,12 @@ func (b *Breaker) noteFailure(path string) (worst bool) {
 			b.earlier = nil
 		}
 	}
-	if b.current[path] > 0 || len(b.current) < trackedPaths {
-		b.current[path]++
+	for _, path := range paths {
+		if b.current[path] > 0 || len(b.current) < trackedPaths {
+			b.current[path]++
+		}
 	}
-	return path == b.worst
+	return slices.Contains(paths, b.worst)
 }
 
 // worstCount covers more than the breaker's window, so it errs towards staying closed.

@@ -37,7 +37,7 @@ type Guard struct {
 
 // Ask describes a call.
 type Ask struct {
-	Path       string // what is asked for, so that the breaker can tell one bad path from a bad origin
+	Paths      []string // what is asked for, so that the breaker can tell one bad path from a bad origin
 	Background bool
 	// Vouched is closed once a caller that already holds a slot of the cap waits for this call.
 	// The call then runs in that slot; queueing for another could deadlock.
@@ -56,7 +56,7 @@ func (g *Guard) Enter(ctx context.Context, ask Ask) (*Permit, error) {
 	p := &Permit{}
 	var err error
 	if g.Breaker != nil {
-		p.report, err = g.Breaker.allow(ask.Path)
+		p.report, err = g.Breaker.allow(ask.Paths)
 	}
 	for _, rate := range g.Rates {
 		if err == nil {

@@ -129,4 +129,4 @@ func (r *round) versus(base *round, now time.Duration) comparison {
 	return comparison{slower, elasticity*wider - slower, math.Sqrt(variance + baseVariance), true}
 }
 
-func (c comparison) clearlyWorse() bool { return c.slower > 2.5*c.noise && c.gain < -0.05 }
+func (c comparison) clearlyWorse() bool { return c.slower > max(0.15, 2.5*c.noise) && c.gain < -0.05 }

@@ -9,7 +9,7 @@ const (
 	startLimit, minLimit, maxLimit = 8, 2, 1 << 16
 
 	stalledAfter, stalledEvery = 400 * time.Millisecond, 100 * time.Millisecond
-	calmAfter                  = 5 * time.Second
+	climbingCalm, heldCalm     = 100 * time.Millisecond, 5 * time.Second
 	anchorLife                 = 30 * time.Second
 	drainTime                  = 4 * time.Second
 	probeStep                  = 1.2
@@ -41,6 +41,8 @@ type tuner struct {
 	anchor *round // set while holding
 	step   float64
 	wins   int
+	losses int // probes in a row that found nothing better
+	rests  int // rounds to stay at the anchor before the next
 }
 
 func newTuner() *tuner {
@@ -95,6 +97,10 @@ func (t *tuner) finish(c *call, now time.Duration, outcome Outcome) {
 }
 
 func (t *tuner) review(now time.Duration, queued bool) {
+	// An origin that has worked off the queue was not overloaded, whatever it seemed.
+	if calm := now - t.queuedAt; calm > heldCalm || calm > climbingCalm && !t.holding() {
+		t.strikes, t.suspect, t.anchor, t.wary = 0, nil, nil, false
+	}
 	if queued {
 		t.queuedAt = now
 		t.round.queued = t.round.queued || !t.round.closed
@@ -103,9 +109,6 @@ func (t *tuner) review(now time.Duration, queued bool) {
 		return
 	}
 	t.reviewed = now
-	if now-t.queuedAt > calmAfter {
-		t.strikes, t.suspect, t.anchor, t.wary = 0, nil, nil, false
-	}
 	t.closeRound(now)
 	if t.holding() {
 		t.hold(now)
@@ -141,9 +144,9 @@ func (t *tuner) advance(now time.Duration, queued bool, cmp comparison) {
 	}
 	t.history, t.suspect = append(t.history[max(0, len(t.history)-5):], r), nil
 	switch {
-	case !queued && !r.queued:
+	case !queued:
 		ample := max(startLimit, 3*r.concurrency())
-		t.begin(min(float64(t.limit), max(ample, 0.9*float64(t.limit))))
+		t.begin(min(float64(t.limit), max(ample, 0.75*float64(t.limit))))
 	case cmp.slower > 0.2+cmp.noise && cmp.gain < 0:
 		t.begin(float64(r.limit))
 	case cmp.slower > 0.2+cmp.noise: // the top may be near
@@ -186,6 +189,7 @@ func (t *tuner) best(now time.Duration) (best *round) {
 func (t *tuner) strike(now time.Duration, best *round) {
 	if t.strikes++; t.strikes >= 2 {
 		t.anchor, t.step, t.wins, t.history, t.wary = best, 1/probeStep, 0, nil, true
+		t.losses, t.rests = 0, 0
 		t.begin(best.concurrency())
 		return
 	}
@@ -221,14 +225,18 @@ func (t *tuner) hold(now time.Duration) {
 		if !cmp.ok || cmp.slower < cmp.noise || now-anchor.start > anchorLife {
 			t.anchor = r
 		}
-		t.probe()
+		if t.rests--; t.rests >= 0 {
+			t.begin(home)
+		} else {
+			t.probe()
+		}
 	case cmp.gain <= 0:
 		t.turnBack(home)
 	case t.step > 1 && t.wins >= 3: // the origin has grown
 		t.anchor, t.strikes, t.history = nil, 1, []*round{r}
 		t.begin(2 * float64(t.limit))
 	default:
-		t.anchor, t.wins = r, t.wins+1
+		t.anchor, t.wins, t.losses = r, t.wins+1, 0
 		if t.wins > 1 {
 			t.step = min(max(math.Pow(t.step, 1.5), 0.5), 2)
 		}
@@ -246,7 +254,8 @@ func (t *tuner) probe() {
 }
 
 func (t *tuner) turnBack(home float64) {
-	if t.wins = 0; t.step > 1 {
+	t.wins, t.losses, t.rests = 0, t.losses+1, min(t.losses, 2)
+	if t.step > 1 {
 		t.step = 1 / probeStep
 	} else {
 		t.step = probeStep

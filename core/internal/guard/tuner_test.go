@@ -155,6 +155,9 @@ func TestAHealthyOriginLosesNothing(t *testing.T) {
 		"2 to 500ms": func(r *rand.Rand, _ time.Duration) time.Duration {
 			return 2*ms + time.Duration(r.Int64N(int64(498*ms)))
 		},
+		"10ms and 500ms in turn": func(_ *rand.Rand, at time.Duration) time.Duration {
+			return []time.Duration{10 * ms, 500 * ms}[at/(2*time.Second)%2]
+		},
 		"a pause": func(_ *rand.Rand, at time.Duration) time.Duration {
 			if at > 3*time.Second && at < 3500*ms {
 				return 3550*ms - at
@@ -163,7 +166,7 @@ func TestAHealthyOriginLosesNothing(t *testing.T) {
 		},
 	} {
 		simulate(t, name, func(t *testing.T, seed int) {
-			got := trial{perSecond: 1000, length: 8 * time.Second, deadline: time.Minute, origin: simorigin.New(1e9, 0), work: work}.run(seed)
+			got := trial{perSecond: 1000, length: 12 * time.Second, deadline: time.Minute, origin: simorigin.New(1e9, 0), work: work}.run(seed)
 			t.Logf("seed %d: longest wait %v", seed, got.longestWait.Round(ms))
 			if got.shed > 0 {
 				t.Errorf("%d shed", got.shed)
@@ -198,4 +201,20 @@ func TestTheCapFollowsACollapseAndARecovery(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAQuietOriginThatTurnsSickStaysUseful(t *testing.T) {
+	simulate(t, "best at 4", func(t *testing.T, seed int) {
+		const healthy, sick, capacity = 2 * time.Second, 10 * time.Second, 50
+		got := trial{
+			perSecond: 300, length: healthy + sick, deadline: 2 * time.Second, origin: simorigin.New(4, 0.3),
+			work: func(_ *rand.Rand, at time.Duration) time.Duration {
+				return []time.Duration{5 * ms, 80 * ms}[min(1, at/healthy)]
+			},
+		}.run(seed)
+		share := (float64(got.inTime) - 300*healthy.Seconds()) / (capacity * sick.Seconds())
+		if t.Logf("seed %d: %.0f%% of capacity", seed, 100*share); share < 0.6 {
+			t.Error("want 60%")
+		}
+	})
 }

@@ -1,0 +1,19 @@
+version: "2"
+linters:
+  enable: [bodyclose, copyloopvar, errorlint, gocritic, intrange, nolintlint, revive, unconvert, unparam, usestdlibvars, wastedassign]
+  settings:
+    gocritic:
+      disabled-checks: [ifElseChain]
+    revive:
+      rules: [{name: exported}, {name: package-comments}, {name: var-naming}, {name: error-strings}, {name: unused-parameter}, {name: unreachable-code}]
+    usestdlibvars:
+      http-status-code: false
+      http-method: false
+formatters:
+  enable: [gofmt, goimports]
+  settings:
+    goimports:
+      local-prefixes: [github.com/avalanche/avalanche]
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
