@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -111,30 +112,45 @@ func BenchmarkStampede(b *testing.B) {
 }
 
 // BenchmarkRedisRead has a new instance read entries that another stored, each once.
+// The contenders take turns, so that the machine's drift favours neither, and the medians are reported.
 func BenchmarkRedisRead(b *testing.B) {
-	for _, callers := range []int{1, 64} {
-		b.Run(strconv.Itoa(callers)+"-callers", func(b *testing.B) {
-			both(b, func(b *testing.B, c contender) {
-				const entries = 30_000
-				addr := redistest.Start(b).Addr
-				var runs atomic.Int64
-				readAll := func(callers int) time.Duration {
-					in := c.start(b, addr, time.Hour, func() { runs.Add(1) })
-					defer in.stop()
-					began := time.Now()
-					crowd(callers, func(caller int) {
-						for id := caller; id < entries; id += callers {
-							in.get(b.Context(), id)
-						}
-					})
-					return time.Since(began)
-				}
-				readAll(16)
-				runs.Store(0)
-				took := readAll(callers) + readAll(callers) + readAll(callers)
-				b.ReportMetric(3*entries/took.Seconds(), "reads/s")
-				b.ReportMetric(float64(runs.Load()), "runs")
-			})
+	const entries, rounds = 30_000, 9
+	addr := redistest.Start(b).Addr
+	var runs atomic.Int64
+	readAll := func(c contender, callers int) (perSecond float64) {
+		in := c.start(b, addr, time.Hour, func() { runs.Add(1) })
+		defer in.stop()
+		began := time.Now()
+		crowd(callers, func(caller int) {
+			var client bench.Client
+			r := bench.Request("/", nil)
+			for id := caller; id < entries; id += callers {
+				r.RequestURI = "/products/" + strconv.Itoa(id)
+				r.URL.Path = r.RequestURI
+				client.Do(in.server.Handler, r)
+			}
 		})
+		return entries / time.Since(began).Seconds()
+	}
+	readAll(theirs, 16)
+	readAll(ours, 16)
+	for _, callers := range []int{1, 64} {
+		rates := map[string][]float64{}
+		for range rounds {
+			for _, c := range []contender{theirs, ours} {
+				rates[c.name] = append(rates[c.name], readAll(c, callers))
+			}
+		}
+		reportMedians(b, rates, "-"+strconv.Itoa(callers)+"-callers-reads/s")
+	}
+	if runs.Load() != 2*entries {
+		b.Errorf("%d reads were misses", runs.Load()-2*entries)
+	}
+}
+
+func reportMedians(b *testing.B, samples map[string][]float64, unit string) {
+	for name, all := range samples {
+		slices.Sort(all)
+		b.ReportMetric(all[len(all)/2], name+unit)
 	}
 }

@@ -5,7 +5,6 @@ import (
 	"net/http/httptest"
 	"os/exec"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -26,7 +25,7 @@ func race(b *testing.B, apps map[string]http.Handler, wrkArgs ...string) {
 		b.Skip("no wrk on the PATH")
 	}
 	rates := map[string][]float64{}
-	for range 5 {
+	for range 7 {
 		for name, app := range apps {
 			server := httptest.NewServer(app)
 			out, err := exec.Command("wrk", append(wrkArgs, "-t1", "-c64", "-d2s", server.URL+"/products/42")...).CombinedOutput()
@@ -39,10 +38,7 @@ func race(b *testing.B, apps map[string]http.Handler, wrkArgs ...string) {
 			rates[name] = append(rates[name], rate)
 		}
 	}
-	for name, all := range rates {
-		slices.Sort(all)
-		b.ReportMetric(all[len(all)/2], name+"-req/s")
-	}
+	reportMedians(b, rates, "-req/s")
 }
 
 func (c contender) middleware(b *testing.B, redisAddr string) gin.HandlerFunc {

@@ -168,7 +168,7 @@ func (c *Cache) activate(r *rule, decode func(string, bool) (engine.Value, error
 	if r.caches {
 		p.Hot = hot.New[*engine.Spec](max(r.KeepHot.Top, shownHotKeys), cmp.Or(r.KeepHot.Window, 10*time.Minute))
 	}
-	if r.KeepHot.Top > 0 {
+	if p.KeepsHot = r.KeepHot.Top > 0; p.KeepsHot {
 		c.engine.KeepHot(p, r.KeepHot.Top, cmp.Or(r.KeepHot.Every, r.TTL/2))
 	}
 }

@@ -120,7 +120,9 @@ func TestTheDashboardInABrowser(t *testing.T) {
 	}
 	defer func() { _ = cache.Close() }()
 	app := avalanche.HTTP(cache)(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusOK) }))
-	app.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest("GET", hostile, nil))
+	for range 5 {
+		app.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest("GET", hostile, nil))
+	}
 	withCookie := httptest.NewRequest("GET", "/", nil)
 	withCookie.Header.Set("Cookie", "<i>name=1")
 	app.ServeHTTP(httptest.NewRecorder(), withCookie)

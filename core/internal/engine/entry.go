@@ -2,6 +2,7 @@ package engine
 
 import (
 	"encoding"
+	"hash/maphash"
 	"sync/atomic"
 	"time"
 
@@ -108,8 +109,8 @@ func (e *Engine) standsIn(en *Entry) bool {
 
 // Hit returns a fresh entry from memory and the time, or nil if Fetch must decide.
 func (e *Engine) Hit(p *Policy, key []byte) (*Entry, time.Duration) {
-	en := e.memory.get(p, key)
-	if en == nil {
+	en := e.memory.get(p, maphash.Bytes(e.memory.seed, key))
+	if en == nil || en.key != string(key) {
 		return nil, 0
 	}
 	now := e.Clock.Now()
@@ -126,4 +127,9 @@ func (e *Engine) Hit(p *Policy, key []byte) (*Entry, time.Duration) {
 }
 
 // Peek returns the entry in memory, whatever its condition, without counting a read.
-func (e *Engine) Peek(p *Policy, key string) *Entry { return e.memory.get(p, []byte(key)) }
+func (e *Engine) Peek(p *Policy, key string) *Entry {
+	if en := e.memory.get(p, e.memory.hash(key)); en != nil && en.key == key {
+		return en
+	}
+	return nil
+}

@@ -244,7 +244,7 @@ func (e *Engine) conclude(job *Job) {
 	case job.newerThan != nil, job.Background:
 	case job.Source == Redis:
 		e.noteRead(job.Entry, e.Clock.Now())
-	case job.Source == Filled && job.Policy.Hot != nil:
+	case job.Source == Filled && job.Policy.KeepsHot:
 		job.Policy.Hot.Add(e.Clock.Now(), job.Key, job.Spec, 1)
 	}
 }

@@ -28,8 +28,8 @@ const (
 
 var errFormat = errors.New("unknown format")
 
-func (en *Entry) durations(untilRefresh *time.Duration) []*time.Duration {
-	return []*time.Duration{untilRefresh, &en.Fresh, &en.StaleWhileRevalidate, &en.StaleIfError, &en.Keep, &en.Age}
+func (l *Life) durations(untilRefresh *time.Duration) [6]*time.Duration {
+	return [...]*time.Duration{untilRefresh, &l.Fresh, &l.StaleWhileRevalidate, &l.StaleIfError, &l.Keep, &l.Age}
 }
 
 func encodeEntry(en *Entry, position fleet.Position, epoch time.Duration) ([]byte, error) {
@@ -66,15 +66,15 @@ func decodeEntry(data string, spec *Spec, epoch time.Duration) (*Entry, fleet.Po
 	if r.Uint() != entryFormat {
 		return nil, fleet.Position{}, errFormat
 	}
-	var stored Entry
+	var stored Life
 	var untilRefresh time.Duration
 	version, position, born, flags := r.Fixed(), fleet.Position{ID: r.Fixed(), Nonce: r.Fixed()}, r.Fixed(), r.Uint()
 	for _, d := range stored.durations(&untilRefresh) {
 		*d = time.Duration(min(r.Uint(), uint64(forever/2/time.Microsecond))) * time.Microsecond
 	}
-	tags := make([]ledger.Tag, r.Count())
-	for i := range tags {
-		tags[i] = ledger.Tag(r.Fixed())
+	tags := make([]ledger.Tag, 0, 16)
+	for range r.Count() {
+		tags = append(tags, ledger.Tag(r.Fixed()))
 	}
 	encoded, null := r.Text(), flags&flagNull != 0
 	if r.Err != nil || r.Data != "" {
@@ -85,7 +85,7 @@ func decodeEntry(data string, spec *Spec, epoch time.Duration) (*Entry, fleet.Po
 		return nil, position, err
 	}
 	en := newEntry(spec, value, null, tags)
-	en.Life, en.declared, en.version, en.born = stored.Life, flags&flagDeclared != 0, version, time.Duration(born)-epoch
+	en.Life, en.declared, en.version, en.born = stored, flags&flagDeclared != 0, version, time.Duration(born)-epoch
 	if !en.declared {
 		en.Life = spec.Policy.Longest(null)
 		if en.Fresh = min(en.Fresh, stored.Fresh); en.Fresh < stored.Fresh {

@@ -13,10 +13,11 @@ import (
 
 const (
 	// What an entry costs beside its key and value: itself, its spec and origin, its timer and otter's node.
-	entryOverhead = 900
-	nullShare     = 10 // null entries get one part in this many
-	maxMemos      = 20_000
-	memoLife      = 5 * time.Second
+	entryOverhead   = 900
+	nullShare       = 10 // null entries get one part in this many
+	longestSweepGap = 30 * time.Second
+	maxMemos        = 20_000
+	memoLife        = 5 * time.Second
 )
 
 // memory is the first tier. It is keyed by a hash, so a key can be looked up straight from the
@@ -96,13 +97,13 @@ func (m *memory) close() {
 
 func (m *memory) hash(key string) uint64 { return maphash.String(m.seed, key) }
 
-func (m *memory) get(p *Policy, key []byte) *Entry {
-	hash := maphash.Bytes(m.seed, key)
+// get returns the entry under a hash, if it is the policy's. The caller compares its key.
+func (m *memory) get(p *Policy, hash uint64) *Entry {
 	en, ok := m.values.GetIfPresent(hash)
 	if !ok {
 		en, ok = m.nulls.GetIfPresent(hash)
 	}
-	if !ok || en.policy != p || en.key != string(key) {
+	if !ok || en.policy != p {
 		return nil
 	}
 	return en
@@ -169,7 +170,7 @@ func (e *Engine) keepHouse(ctx context.Context) {
 	const perEntry = 20 * time.Microsecond // keeps sweeping to about 1% of a core
 	for {
 		entries, _, _ := e.Usage()
-		timer := time.NewTimer(max(time.Second, time.Duration(entries)*perEntry))
+		timer := time.NewTimer(min(max(time.Second, time.Duration(entries)*perEntry), longestSweepGap))
 		select {
 		case <-timer.C:
 			e.sweep()
@@ -192,7 +193,10 @@ func (e *Engine) sweep() {
 				en.policy.Counters.Expirations.Add(1)
 			}
 			e.memory.change(en, otter.InvalidateOp)
-		case condition == Fresh && -stale < time.Hour:
+		case condition == Fresh:
+			if e.planRefresh(en, horizon.At); -stale >= time.Hour {
+				continue
+			}
 			horizon.Minutes[-stale/time.Minute]++
 			if -stale < time.Minute {
 				horizon.Seconds[-stale/time.Second]++

@@ -35,6 +35,7 @@ type Policy struct {
 	Filter   *filter.Filter
 	Counters *Counters
 	Hot      *hot.Tracker[*Spec]
+	KeepsHot bool // so every read counts; to be shown, a key need not be tracked until it is read again
 	Decode   func(data string, null bool) (Value, error)
 
 	pins    atomic.Int64

@@ -53,11 +53,18 @@ func (e *Engine) report(en *Entry, reads uint64, now time.Duration) {
 	if en.Null {
 		return
 	}
-	if reads == 1 && p.EarlyRefresh && !en.pinned && now < en.freshUntil() {
-		e.schedule(en, en.refreshAt)
+	if reads == 1 {
+		e.planRefresh(en, now)
 	}
-	if p.Hot != nil {
+	if p.Hot != nil && (reads > 1 || p.KeepsHot) {
 		p.Hot.Add(now, en.key, en.Spec, min(readsPerReport, (reads+1)/2))
+	}
+}
+
+// planRefresh sets the timer of an entry that has been read. One that is not due for a while is left to a later sweep.
+func (e *Engine) planRefresh(en *Entry, now time.Duration) {
+	if en.policy.EarlyRefresh && !en.Null && en.reads.Load() > 0 && en.timer.Load() == nil && now < en.freshUntil() && en.refreshAt-now < 4*longestSweepGap {
+		e.schedule(en, en.refreshAt)
 	}
 }
 

@@ -3,6 +3,7 @@ package fleet
 import (
 	"context"
 	"errors"
+	"runtime"
 	"sync"
 	"time"
 
@@ -99,6 +100,9 @@ func (f *Fleet) drain() {
 			q.mu.Lock()
 			q.stuck--
 			q.mu.Unlock()
+		}
+		if len(b.keys)+len(b.commands) > 1 {
+			runtime.Gosched() // lets those whom we have just woken join the next batch
 		}
 	}
 }
