@@ -7,6 +7,10 @@ import (
 	"testing/synctest"
 	"time"
 
+	gincache "github.com/chenyahui/gin-cache"
+	"github.com/chenyahui/gin-cache/persist"
+	"github.com/gin-gonic/gin"
+
 	"github.com/avalanche/avalanche/internal/load"
 	"github.com/avalanche/avalanche/internal/redistest"
 )
@@ -41,19 +45,50 @@ func BenchmarkMassExpiry(b *testing.B) {
 	})
 }
 
-// Simulated time can't include a Redis server, so this is one instance with its memory store.
+// fixedTTLStore stands in for gin-cache's memory store, whose expiry loop spins while simulated time stands still.
+type fixedTTLStore map[string]storedUntil
+
+type storedUntil struct {
+	response *gincache.ResponseCache
+	until    time.Time
+}
+
+func (s fixedTTLStore) Get(key string, value any) error {
+	if !time.Now().Before(s[key].until) {
+		return persist.ErrCacheMiss
+	}
+	*value.(**gincache.ResponseCache) = s[key].response
+	return nil
+}
+
+func (s fixedTTLStore) Set(key string, value any, ttl time.Duration) error {
+	s[key] = storedUntil{value.(*gincache.ResponseCache), time.Now().Add(ttl)}
+	return nil
+}
+
+func (s fixedTTLStore) Delete(key string) error {
+	delete(s, key)
+	return nil
+}
+
+// Simulated time can't include a Redis server, so this is one instance, in memory.
 // It is a test only because synctest needs one. Reads go on at 8,000 a second from 30 to 75 minutes.
 func TestMassExpiryOverAnHour(t *testing.T) {
 	if testing.Short() {
 		t.Skip("22 million requests")
 	}
 	var peaks, totals []int
-	for _, c := range []contender{theirs, ours} {
+	simulated := contender{theirs.name, func(_ testing.TB, _ string, ttl time.Duration) (gin.HandlerFunc, func()) {
+		return gincache.CacheByRequestURI(fixedTTLStore{}, ttl), func() {}
+	}}
+	for _, c := range []contender{simulated, ours} {
 		synctest.Test(t, func(t *testing.T) {
 			const keys, span = 10_000, 75 * time.Minute
 			var runs load.Counts
 			in := c.start(t, "", time.Hour, runs.Add)
-			storeTogether(t, []*instance{in}, keys)
+			for id := range keys {
+				in.get(t.Context(), id)
+			}
 			time.Sleep(ms)
 			began := time.Now()
 			for time.Sleep(30 * time.Minute); time.Since(began) < span; time.Sleep(10 * ms) {

@@ -59,7 +59,9 @@ func forward(c *gin.Context, x *core.Exchange) {
 			if c.Writer = outerWriter; x.Anonymous() {
 				swap(c, outerWriter, outerRequest)
 			}
-			c.Set(core.RunKey, outerRun)
+			if c.Delete(core.RunKey); outerRun != nil {
+				c.Set(core.RunKey, outerRun)
+			}
 		}()
 		ran = true
 		c.Next()

@@ -119,7 +119,7 @@ func (p *Pacer) wait(ctx context.Context, background bool) error {
 			if p.draw() {
 				return nil
 			}
-			if p.rate.Period > pacerWait || !clock.Sleep(bounded, min(p.rate.Period, shortWindow)/20) {
+			if p.rate.Period > pacerWait || !clock.Sleep(bounded, p.askAgainAfter()) {
 				break
 			}
 		}
@@ -129,6 +129,15 @@ func (p *Pacer) wait(ctx context.Context, background bool) error {
 		return ctx.Err()
 	}
 	return p.refusal
+}
+
+// askAgainAfter is short, so that the next window opens on time, but longer when many instances are asking.
+func (p *Pacer) askAgainAfter() time.Duration {
+	askers := 1
+	if p.windows.fleet != nil {
+		askers = max(1, p.windows.fleet.Members()/4)
+	}
+	return min(shortWindow, shortWindow/20*time.Duration(askers))
 }
 
 // draw takes one call's allowance, fetching enough for the whole queue in one round trip.

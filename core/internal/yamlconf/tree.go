@@ -15,10 +15,9 @@ import (
 )
 
 const (
-	// maxValues counts values after aliases are expanded. A file of 1 MiB without aliases has fewer.
 	maxValues = 500_000
 	maxDepth  = 32
-	maxKeys   = 1000 // in one mapping, which the parser reads in quadratic time
+	maxKeys   = 1000 // in one mapping, and likewise empty values: the parser reads both in quadratic time
 )
 
 // Error is a fault at a line of the file.
@@ -84,9 +83,14 @@ func Parse(text string) (*Node, error) {
 }
 
 func checkShape(tokens token.Tokens) error {
-	depth := 0
+	depth, empty := 0, 0
 	var keys [4*maxDepth + 1]int // by column in block style, and by depth in flow style
 	for _, t := range tokens {
+		if lacksValue(t) {
+			if empty++; empty > maxKeys {
+				return errorAt(t.Position.Line, "over %d values are missing", maxKeys)
+			}
+		}
 		column := min(t.Position.Column, len(keys)-1)
 		switch t.Type {
 		case token.SequenceStartType, token.MappingStartType:
@@ -114,12 +118,31 @@ func checkShape(tokens token.Tokens) error {
 	return nil
 }
 
+func lacksValue(t *token.Token) bool {
+	switch next := t.Next; {
+	case next == nil:
+		return false
+	case t.Type == token.SequenceEntryType:
+		return next.Position.Column <= t.Position.Column && next.Position.Line > t.Position.Line
+	case t.Type == token.MappingValueType && t.Prev != nil:
+		return next.Type == token.CollectEntryType || next.Type != token.SequenceEntryType && next.Type != token.CommentType &&
+			next.Position.Column <= t.Prev.Position.Column && next.Position.Line > t.Position.Line
+	}
+	return false
+}
+
 func syntaxHint(text string, line int) string {
 	lines := strings.Split(text, "\n")
 	at := lines[min(max(line, 1), len(lines))-1]
 	switch indent := at[:len(at)-len(strings.TrimLeft(at, " \t"))]; {
 	case strings.Contains(indent, "\t"):
 		return ": indent with spaces, not tabs"
+	case strings.Contains(at, "\u00a0"):
+		return ": this line has a non-breaking space; type a plain one"
+	case strings.HasPrefix(at[len(indent):], "//"):
+		return ": a comment starts with #, not //"
+	case strings.HasPrefix(at, "```"):
+		return ": remove the Markdown fence"
 	case strings.Contains(at, "{") && !strings.Contains(at, `"`):
 		return `: put text with braces in quotes, as in ["product:{id}"]`
 	}
@@ -182,7 +205,7 @@ func (a anchors) child(parent *Node, from ast.Node) (*Node, error) {
 		return nil, err
 	}
 	if parent.size += n.size; parent.size > maxValues {
-		return nil, errorAt(lineOf(from), "aliases expand to over %d values", maxValues)
+		return nil, errorAt(lineOf(from), "there are over %d values, with aliases expanded", maxValues)
 	}
 	return n, nil
 }
