@@ -9,9 +9,6 @@ import (
 	"github.com/avalanche/avalanche/core/internal/route"
 )
 
-// maxVariants is how many variants of one URL are filled in the life of its first.
-const maxVariants = 64
-
 // Next runs the rest of the framework's chain on the given writer and request.
 type Next func(http.ResponseWriter, *http.Request) Outcome
 
@@ -79,12 +76,13 @@ func (x *Exchange) Forward(next Next) error {
 	}
 	job := x.fetch(spec, "")
 	if other := x.otherVariant(job); other != nil {
-		if other.variants.Add(1) > maxVariants && x.rule.cache.engine.Peek(spec.Policy, x.variantKey(other)) == nil {
-			return x.pass(reason{"too-many-variants", other.vary[0]})
-		}
+		variant := string(appendVariant(nil, other.vary, x.r.Header))
 		variantSpec := *spec
 		variantSpec.Key = x.variantKey(other)
-		if job = x.fetch(&variantSpec, string(appendVariant(nil, other.vary, x.r.Header))); x.otherVariant(job) != nil {
+		if !other.variants.admit(variant) {
+			return x.pass(reason{"too-many-variants", other.vary[0]})
+		}
+		if job = x.fetch(&variantSpec, variant); x.otherVariant(job) != nil {
 			return x.pass(reason{"too-many-variants", other.vary[0]})
 		}
 	}
@@ -184,37 +182,3 @@ func (x *Exchange) sendResponse(res *response, en *engine.Entry, cacheStatus, ag
 // Anonymous reports whether the request given to Next had its caller's identity taken out.
 // The adapter must then put the original back for middleware above.
 func (x *Exchange) Anonymous() bool { return x.anonymous }
-
-// nested handles a request that is already part of a run: a replay, or one that passed a mount above.
-func (x *Exchange) nested() (handled bool, err error) {
-	if a := attemptOf(x.r.Context()); a != nil && !a.arrived.Load() {
-		if x.key == a.key && x.rule.cache == a.cache && a.arrived.CompareAndSwap(false, true) {
-			return true, x.fillForReplay(a)
-		}
-		return true, x.next(x.w, x.r).Err // a mount further down may be the one
-	}
-	above, _ := x.parent.Origin.(ruledOrigin)
-	if above == nil || x.rule == nil {
-		x.parent.Veto("nested")
-		return false, nil
-	}
-	outer, outerPath := above.ruleAndPath()
-	path, _ := receivedURL(x.r)
-	if x.parent.Shared() && x.bypass.kind == "" && !x.rule.keying.scoped && (outer == x.rule || !x.rule.limited) && outer.keying.fingerprint == x.rule.keying.fingerprint {
-		// The mount above keys as we would, so one entry with both rules' tags serves for both.
-		if spec, why := x.spec(); why.kind == "" {
-			x.parent.AddTags(spec.Tags...)
-			if path == outerPath && x.rule.TTL != outer.TTL {
-				x.parent.SetTTL(x.rule.TTL)
-			}
-			return true, x.next(x.w, x.r).Err
-		}
-	}
-	if x.parent.Shared() || path == outerPath {
-		x.parent.LetGo("nested")
-	}
-	return false, nil
-}
-
-// ruledOrigin is an origin that runs for an HTTP rule.
-type ruledOrigin interface{ ruleAndPath() (*rule, string) }

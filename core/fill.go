@@ -25,7 +25,7 @@ type sentHead struct{ body []byte }
 
 func (f *inlineFill) Fill(run *engine.Run, orders []engine.Order) []engine.Result {
 	x := (*Exchange)(f)
-	result := x.runShared(run, run, orders[0], func(why string) {
+	result := x.runShared(x.rule.keying.anonymize(run, x.r, x.w.Header()), run, orders[0], func(why string) {
 		run.LetGo(why)
 		context.AfterFunc(x.r.Context(), run.Cancel) // it is this client's alone now
 		x.dropHiddenCookies()
@@ -39,11 +39,8 @@ func (f *inlineFill) Fill(run *engine.Run, orders []engine.Order) []engine.Resul
 }
 
 // runShared runs the handler for a response that others may get, and judges the result.
-func (x *Exchange) runShared(ctx context.Context, run *engine.Run, order engine.Order, onStream func(string)) engine.Result {
-	req := x.rule.keying.anonymize(ctx, x.r, x.w.Header())
-	if x.anonymous = true; attemptOf(ctx) != nil {
-		req.Header = x.r.Header.Clone() // whatever middleware has added, it was not made from any caller
-	}
+func (x *Exchange) runShared(req *http.Request, run *engine.Run, order engine.Order, onStream func(string)) engine.Result {
+	x.anonymous = true
 	old := x.rule.addValidators(req, order.Old)
 	x.runHandler(req, engine.Filled, x.rule.MaxBody, onStream)
 	run.Report(x.guardOutcome())

@@ -257,30 +257,3 @@ func (k *keying) identity(r *http.Request, above http.Header) reason {
 	_, secret := k.appendQuery(nil, r.URL.RawQuery+"&"+sentQuery)
 	return otherIdentity(r, secret)
 }
-
-// appendVariant appends a request's values of the headers that a response varies on.
-func appendVariant(b []byte, names []string, h http.Header) []byte {
-	for _, name := range names {
-		b = appendHeader(b, name, h[name])
-	}
-	return b
-}
-
-// variantHeaders reads what appendVariant wrote. A header that the request lacked has no values.
-func variantHeaders(variant string) http.Header {
-	h := http.Header{}
-	for r := (wire.Reader{Data: variant}); r.Data != "" && r.Err == nil; {
-		count, name := r.Count(), r.Text()
-		h[name] = nil
-		for range count - 1 {
-			h[name] = append(h[name], r.Text())
-		}
-	}
-	return h
-}
-
-// variantKey is where a variant is stored if another one has the plain key. No plain key has 0xff as its flags.
-func variantKey(b, key, variant []byte) []byte {
-	b = binary.AppendUvarint(append(append(b, key[:8]...), 0xff), uint64(len(key)))
-	return append(append(b, key...), variant...)
-}

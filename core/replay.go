@@ -121,7 +121,9 @@ func (p *replay) Fill(run *engine.Run, orders []engine.Order) []engine.Result {
 // fillForReplay is the replay's arrival at the mount that sent it.
 func (x *Exchange) fillForReplay(a *attempt) error {
 	run := x.parent
-	result := x.runShared(x.r.Context(), run, a.order, func(why string) {
+	req := x.rule.keying.anonymize(x.r.Context(), x.r, x.w.Header())
+	req.Header = x.r.Header.Clone() // whatever middleware has added, it was not made from any caller
+	result := x.runShared(req, run, a.order, func(why string) {
 		run.LetGo(why)
 		run.Cancel() // nobody is listening
 	})

@@ -38,7 +38,7 @@ type response struct {
 	upstream     string // another cache's Cache-Status
 	compressible bool
 
-	variants atomic.Int32
+	variants variantSet
 	lastAge  atomic.Pointer[ageText]
 	gzipOnce sync.Once
 	gzipped  atomic.Pointer[[]byte]

@@ -178,6 +178,8 @@ func TestRuleFileErrorsGiveTheLineTheFieldAndAFix(t *testing.T) {
 		"larger than 1 MiB":                                                                                          ruleFile + strings.Repeat("#\n", 1<<19),
 		"non-breaking space":                                                                                         change("memory: ", "memory:\u00a0"),
 		"over 1000 values are missing":                                                                               "rules:\n" + strings.Repeat("-\n", 300_000),
+		":1002: over 1000 values":                                                                                    "rules:\n" + strings.Repeat("- a:\n", 100_000),
+		":1: over 1000 values":                                                                                       "rules: {" + strings.Repeat("a,", 100_000) + "}",
 		"with aliases expanded":                                                                                      bomb,
 		"there is no anchor &a":                                                                                      "rules: &a [*a]\n",
 		"nested too deeply":                                                                                          "rules: " + strings.Repeat("[", 500_000),

@@ -61,7 +61,7 @@ func TestVary(t *testing.T) {
 					say(w, r.Header.Get("Accept-Language"))
 				}, rule)
 				for range 2 {
-					crowd(30, func(i int) {
+					crowd(240, func(i int) {
 						language := []string{"en", "fr", "de"}[i%3]
 						s.get("/top", "Accept-Language: "+language, "Cookie: _ga=1").ok(language)
 					})

@@ -11,14 +11,9 @@ import (
 	"github.com/goccy/go-yaml/ast"
 	"github.com/goccy/go-yaml/lexer"
 	"github.com/goccy/go-yaml/parser"
-	"github.com/goccy/go-yaml/token"
 )
 
-const (
-	maxValues = 500_000
-	maxDepth  = 32
-	maxKeys   = 1000 // in one mapping, and likewise empty values: the parser reads both in quadratic time
-)
+const maxValues = 500_000
 
 // Error is a fault at a line of the file.
 type Error struct {
@@ -80,55 +75,6 @@ func Parse(text string) (*Node, error) {
 		return anchors{}.build(docs[0].Body)
 	}
 	return nil, errorAt(lineOf(docs[1].Body), "a second document begins here: remove the --- before it")
-}
-
-func checkShape(tokens token.Tokens) error {
-	depth, empty := 0, 0
-	var keys [4*maxDepth + 1]int // by column in block style, and by depth in flow style
-	for _, t := range tokens {
-		if lacksValue(t) {
-			if empty++; empty > maxKeys {
-				return errorAt(t.Position.Line, "over %d values are missing", maxKeys)
-			}
-		}
-		column := min(t.Position.Column, len(keys)-1)
-		switch t.Type {
-		case token.SequenceStartType, token.MappingStartType:
-			depth++
-		case token.SequenceEndType, token.MappingEndType:
-			depth--
-		case token.SequenceEntryType, token.MappingKeyType:
-			clear(keys[column:])
-		case token.MappingValueType:
-			if t.Prev == nil || depth > 0 {
-				continue
-			}
-			column = min(t.Prev.Position.Column, len(keys)-1)
-			clear(keys[column+1:])
-			if keys[column]++; keys[column] > maxKeys {
-				return errorAt(t.Position.Line, "a mapping has over %d keys", maxKeys)
-			}
-		default:
-			continue
-		}
-		if depth > maxDepth || depth == 0 && column == len(keys)-1 && t.Type != token.SequenceEndType && t.Type != token.MappingEndType {
-			return errorAt(t.Position.Line, "values are nested too deeply")
-		}
-	}
-	return nil
-}
-
-func lacksValue(t *token.Token) bool {
-	switch next := t.Next; {
-	case next == nil:
-		return false
-	case t.Type == token.SequenceEntryType:
-		return next.Position.Column <= t.Position.Column && next.Position.Line > t.Position.Line
-	case t.Type == token.MappingValueType && t.Prev != nil:
-		return next.Type == token.CollectEntryType || next.Type != token.SequenceEntryType && next.Type != token.CommentType &&
-			next.Position.Column <= t.Prev.Position.Column && next.Position.Line > t.Position.Line
-	}
-	return false
 }
 
 func syntaxHint(text string, line int) string {
