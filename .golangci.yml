@@ -9,6 +9,9 @@ linters:
     usestdlibvars:
       http-status-code: false
       http-method: false
+  exclusions:
+    rules:
+      - {path: example_test\.go, text: exitAfterDefer} # examples end on errors as a main function would
 formatters:
   enable: [gofmt, goimports]
   settings:
