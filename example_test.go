@@ -70,7 +70,7 @@ func Example() {
 	r.Use(avalanche.Gin(cache))
 	r.GET("/products/:id", func(c *gin.Context) { c.String(200, "kettle") })
 	if err := cache.Start(ctx, r); err != nil {
-		log.Print(err)
+		log.Print(err) // the cache serves all the same
 	}
 
 	show(r, "GET", "/products/42")

@@ -88,6 +88,7 @@ func newCache(given Config) (*Cache, error) {
 	c.install(t)
 	c.engine.Start()
 	c.engine.Go(c.watch)
+	c.engine.Go(c.missStart)
 	if given.RulesFile != "" {
 		c.engine.Go(func(ctx context.Context) { c.followFile(ctx, given, text) })
 	}
@@ -132,16 +133,18 @@ func (c *Cache) liveRules() []*rule {
 }
 
 func (c *Cache) findRule(name string) (*rule, error) {
+	var names []string
 	for _, r := range c.liveRules() {
 		if r.Name == name || r.Name == normalRoute(name) {
 			return r, nil
 		}
+		names = append(names, r.Name)
 	}
-	return nil, fmt.Errorf("avalanche: there is no rule named %q", name)
+	return nil, fmt.Errorf("avalanche: there is no rule named %q; there are: %.500s", name, listOrNone(names))
 }
 
-// Start waits for the first contact with Redis, the filters and warm-up. It is optional, but warm-up
-// needs it, and so do replays for requests that no http.Server delivered. app is the root handler.
+// Start waits for the first contact with Redis and for the filters, then runs warm-up. Call it once the
+// routes are in place; app is the root handler. Only warm-up needs it, and replays of requests that no http.Server delivered.
 //
 // ctx bounds only the wait: the work goes on, and the cache serves whatever Start returns.
 // The error is ctx's or a filter's. URLs that could not be warmed are logged and given to OnWarm.
@@ -150,6 +153,8 @@ func (c *Cache) Start(ctx context.Context, app http.Handler) error {
 		c.app.Store(&http.Server{Handler: app, ReadHeaderTimeout: time.Minute})
 		c.reportUnmatchedRules(app)
 	}
+	c.reportUnmatchedTags()
+	c.warming.asked.Store(true)
 	done := make(chan error, 1)
 	started := c.engine.Go(func(ctx context.Context) {
 		var errs []error

@@ -133,8 +133,12 @@ func (x *Exchange) answer(job *engine.Job) error {
 	if job.Source == engine.Filled {
 		rule.watchKeys(x.r, x.w.Header())
 	}
-	if own != nil && (own.status == http.StatusUnauthorized || own.status == http.StatusForbidden) && rule.keying.identity(x.r, x.w.Header()).kind != "" {
-		rule.advise(reason{kind: "auth-below"}, "status", own.status)
+	if own != nil && (own.status == http.StatusUnauthorized || own.status == http.StatusForbidden) {
+		if rule.Scope != nil {
+			rule.advise(reason{kind: "auth-below-scope"}, "status", own.status)
+		} else if rule.keying.identity(x.r, x.w.Header()).kind != "" {
+			rule.advise(reason{kind: "auth-below"}, "status", own.status)
+		}
 	}
 	switch {
 	case x.out != nil && x.out.streaming:

@@ -63,6 +63,9 @@ func (c *Cache) Explain(r *http.Request, ruleName string) Explanation {
 		why = parseReason(c.engine.LastObstacle(string(key)).Reason)
 	}
 	e.Reason, e.Fix = why.String(), fixes[why.kind]
+	if e.Fix == "" && rule.record.Requests() == 0 {
+		e.Fix = "No request has reached this rule. If some should have, check that the middleware is mounted, and on gin before the routes are added."
+	}
 	if why.kind == "no-scope" {
 		e.State, e.Reason, e.Fix = "scoped", "", ""
 	}

@@ -52,9 +52,11 @@ var fixes = map[string]string{
 	"cookie":             "If this cookie is no session, name the ones that are in SessionCookies. " + fixIdentity,
 	"parameter":          "This parameter looks like a credential and is not in the rule's Query. List it there. " + fixIdentity,
 	"client-certificate": fixIdentity,
-	"no-scope":           "Scope returned no identity. Mount the cache below the authentication that sets it.",
+	"no-scope":           "Scope returned no identity. Mount the cache below the authentication that sets it; a table can be mounted there a second time.",
 	"auth-below": "The handler refused a request whose credentials the cache had hidden. Mount authentication above the cache " +
 		"and use Scope, not Public; if the handler itself reads a credential, list it in Headers or Cookies.",
+	"auth-below-scope": "Something below the cache checks callers. It is not shown their credentials, and a hit skips it, so everyone " +
+		"in a scope gets what any of them may. Mount the cache below every such check, or make Scope return all that it depends on.",
 	"replay-refused": "An anonymous request for this route did not come back to the cache with the same key, most often because " +
 		"authentication sits above it. Callers refresh entries themselves meanwhile. Behind a login, use Scope instead of Public.",
 	"head":              "A HEAD request is filled by replay, which needs an http.Server or a call to Start.",

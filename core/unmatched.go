@@ -19,6 +19,27 @@ func (c *Cache) reportUnmatchedRules(app http.Handler) {
 	}
 }
 
+// reportUnmatchedTags warns of a write route that invalidates a kind of tag that no rule or loader gives out.
+func (c *Cache) reportUnmatchedTags() {
+	kindOf := func(tag string) string {
+		return strings.SplitAfterN(tag, ":", 2)[0]
+	}
+	rules, given := c.liveRules(), map[string]bool{}
+	for _, r := range rules {
+		for _, tag := range append([]string{r.Filter}, r.Tags...) {
+			given[kindOf(tag)] = true
+		}
+	}
+	for _, r := range rules {
+		for _, tag := range r.Invalidates {
+			if !given[kindOf(tag)] {
+				c.log.Warn("avalanche: a rule invalidates a tag that no rule or loader has", "rule", r.Name, "tag", tag,
+					"fix", "Check its spelling, unless a handler or another app adds it.")
+			}
+		}
+	}
+}
+
 // routesOf lists the routes of a gin or echo app. This package links neither, so it goes by the shape
 // that they share: a Routes method, on the app or its Router, that returns structs with a Method and a Path.
 func routesOf(app http.Handler) (patterns []route.Pattern) {

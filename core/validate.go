@@ -188,6 +188,9 @@ func (c *checker) templates(texts, params []string, field string) []route.Templa
 	for _, text := range texts {
 		t, err := route.ParseTemplate(text)
 		c.noError(err, field)
+		for _, name := range params {
+			c.that(!strings.HasSuffix(text, "::"+name), field, "%q would be taken literally: in a tag, write the parameter as {%s}", text, name)
+		}
 		for _, name := range t.Params() {
 			c.that(params == nil || slices.Contains(params, name), field, "%q names the parameter %q, which the route lacks; it has %s", text, name, listOrNone(params))
 		}

@@ -35,10 +35,10 @@ type WarmReport struct {
 }
 
 type warming struct {
-	turn     chan struct{} // one warm-up runs at a time
-	first    sync.Once
-	finished atomic.Bool
-	loaders  []warmSource // guarded by the cache's mutex
+	turn            chan struct{} // one warm-up runs at a time
+	first           sync.Once
+	asked, finished atomic.Bool
+	loaders         []warmSource // guarded by the cache's mutex
 }
 
 // A warmSource yields the work of one rule or loader.
@@ -82,6 +82,13 @@ func warmURLs(target string, hosts []string) (urls []*url.URL, err error) {
 	return urls, nil
 }
 
+// missStart says so if warm-up is still waiting for a call to Start.
+func (c *Cache) missStart(ctx context.Context) {
+	if clock.Sleep(ctx, 10*time.Second) && !c.warming.asked.Load() && len(c.warmSources()) > 0 {
+		c.log.Warn("avalanche: warm-up has not run, so Ready stays false", "fix", "Call cache.Start(ctx, app) once the routes are in place.")
+	}
+}
+
 func (c *Cache) warmSources() (sources []warmSource) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -108,7 +115,8 @@ func (r *rule) listWarmTasks(ctx context.Context, add func(warmTask)) error {
 			add(warmTask{target, func(context.Context) error { return err }})
 		}
 		for _, u := range urls {
-			add(warmTask{u.Scheme + "://" + u.Host + u.EscapedPath(), func(ctx context.Context) error { return r.warm(ctx, u) }})
+			// The app listed this URL itself, so it may be logged.
+			add(warmTask{u.Redacted(), func(ctx context.Context) error { return r.warm(ctx, u) }})
 		}
 	}
 	for _, target := range r.Warm.URLs {

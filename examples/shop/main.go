@@ -28,8 +28,9 @@ const tour = `
 The shop runs on %[3]s. Its dashboard: http://admin:%[2]s@%[1]s/admin/
 
   curl -i %[1]s/products/1                    # twice, and compare Cache-Status
-  curl -s '%[1]s/products/[900001-901000]' >/dev/null   # 1,000 ids that don't exist
   curl %[1]s/queries                          # what the database has been asked
+  curl -s '%[1]s/products/[900001-901000]' >/dev/null   # 1,000 ids that don't exist
+  curl %[1]s/queries                          # only about 10 more
   curl -d name=you -c /tmp/shop.cookies %[1]s/login
   curl -b /tmp/shop.cookies %[1]s/me          # a page of your own, from shared rows
   curl -X PUT -d '{"name":"Kettle","price":1999}' %[1]s/products/1   # both pages change

@@ -23,20 +23,21 @@ func TestBadConfigNamesTheRuleAndTheField(t *testing.T) {
 	ring := redis.NewRing(&redis.RingOptions{})
 	defer func() { _ = ring.Close() }()
 	for want, cfg := range map[string]core.Config{
-		rule + "TTL: is missing":                         one(func(r *core.Rule) { r.TTL = 0 }),
-		rule + "TTL: 60ns is less than a millisecond":    one(func(r *core.Rule) { r.TTL = 60 }),
-		rule + "StaleIfError: can't be negative":         one(func(r *core.Rule) { r.StaleIfError = -1 }),
-		rule + "Jitter: is a share":                      one(func(r *core.Rule) { r.Jitter = 20 }),
-		rule + `Tags: "item:{sku}" names the parameter`:  one(func(r *core.Rule) { r.Tags = []string{"item:{sku}"} }),
-		rule + `Filter: there is no filter named "item"`: one(func(r *core.Rule) { r.Filter = "item:{id}" }),
-		rule + "Scope: can't go with Public":             one(func(r *core.Rule) { r.Scope = func(core.Caller) string { return "" } }),
-		rule + "Invalidates: is for write routes":        one(func(r *core.Rule) { r.Invalidates = []string{"a"} }),
-		rule + "Headers: the cache answers":              one(func(r *core.Rule) { r.Headers = []string{"accept-encoding"} }),
-		rule + `Warm: "/item/1" needs Hosts`:             one(func(r *core.Rule) { r.Warm.URLs = []string{"/item/1"} }),
-		rule + "SoftTimeout: needs StaleIfError":         one(func(r *core.Rule) { r.SoftTimeout = time.Second }),
-		`rule "POST /item/{id}": TTL: has no effect`:     one(func(r *core.Rule) { r.Route = "POST /item/{id}" }),
-		`rule "number 1": Route: is missing`:             one(func(r *core.Rule) { r.Route = "" }),
-		`rule "item": Route: the path must start`:        one(func(r *core.Rule) { r.Route = "item" }),
+		rule + "TTL: is missing":                           one(func(r *core.Rule) { r.TTL = 0 }),
+		rule + "TTL: 60ns is less than a millisecond":      one(func(r *core.Rule) { r.TTL = 60 }),
+		rule + "StaleIfError: can't be negative":           one(func(r *core.Rule) { r.StaleIfError = -1 }),
+		rule + "Jitter: is a share":                        one(func(r *core.Rule) { r.Jitter = 20 }),
+		rule + `Tags: "item:{sku}" names the parameter`:    one(func(r *core.Rule) { r.Tags = []string{"item:{sku}"} }),
+		rule + `Tags: "item::id" would be taken literally`: one(func(r *core.Rule) { r.Tags = []string{"item::id"} }),
+		rule + `Filter: there is no filter named "item"`:   one(func(r *core.Rule) { r.Filter = "item:{id}" }),
+		rule + "Scope: can't go with Public":               one(func(r *core.Rule) { r.Scope = func(core.Caller) string { return "" } }),
+		rule + "Invalidates: is for write routes":          one(func(r *core.Rule) { r.Invalidates = []string{"a"} }),
+		rule + "Headers: the cache answers":                one(func(r *core.Rule) { r.Headers = []string{"accept-encoding"} }),
+		rule + `Warm: "/item/1" needs Hosts`:               one(func(r *core.Rule) { r.Warm.URLs = []string{"/item/1"} }),
+		rule + "SoftTimeout: needs StaleIfError":           one(func(r *core.Rule) { r.SoftTimeout = time.Second }),
+		`rule "POST /item/{id}": TTL: has no effect`:       one(func(r *core.Rule) { r.Route = "POST /item/{id}" }),
+		`rule "number 1": Route: is missing`:               one(func(r *core.Rule) { r.Route = "" }),
+		`rule "item": Route: the path must start`:          one(func(r *core.Rule) { r.Route = "item" }),
 
 		`rule "GET /item/:sku": Route: matches the same requests as rule "GET /item/{id}"`: {Rules: []core.Rule{itemRule, {Route: "GET /item/:sku", TTL: time.Hour}}},
 
@@ -73,6 +74,18 @@ func TestStartReportsARuleWithNoRoute(t *testing.T) {
 			s.logged("matches no route", 1)
 			s.logged(`rule="GET /items/{id}"`, 1)
 		}
+	})
+}
+
+func TestAMisspeltTagAndAMissingStartAreReported(t *testing.T) {
+	inBubble(t, func(s *site) {
+		s.serve(text("x"), with(itemRule, func(r *core.Rule) { r.Warm.URLs = []string{"http://shop.test/item/1"} }),
+			core.Rule{Route: "PUT /item/{id}", Invalidates: []string{"item:{id}", "items:{id}"}})
+		time.Sleep(time.Minute)
+		s.logged("warm-up has not run", 1)
+		s.must(s.cache.Start(s.Context(), s.app))
+		s.logged("that no rule or loader has", 1)
+		s.logged("tag=items:{id}", 1)
 	})
 }
 

@@ -253,7 +253,7 @@ func TestAConstantScopeAboveAuthRefusesInsteadOfLeaking(t *testing.T) {
 		s.serve(greet, with(private, func(r *core.Rule) { r.Scope = func(core.Caller) string { return "members" } }))
 		s.get("/top", "Authorization: ann").is(401, "*")
 		s.get("/top").is(401, "*")
-		s.logged("cause=auth-below", 1)
+		s.logged("cause=auth-below-scope", 1)
 	})
 }
 
