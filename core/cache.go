@@ -206,7 +206,7 @@ func (c *Cache) Close() (err error) {
 	return err
 }
 
-// Switch turns a rule's caching off or on, in the whole fleet within a second. The guard stays on.
+// Switch turns a rule's caching off or on, in the whole fleet in about a second. The guard stays on.
 func (c *Cache) Switch(name string, on bool) error {
 	r, err := c.findRule(name)
 	if err != nil {

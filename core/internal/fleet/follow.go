@@ -3,7 +3,6 @@ package fleet
 import (
 	"context"
 	"errors"
-	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -133,9 +132,6 @@ func (f *Fleet) take(messages []redis.XMessage) {
 		seq, seen := l.seqOf(r.Nonce)
 		if !seen {
 			seq = f.Apply(r.changes)
-		}
-		if slices.ContainsFunc(r.changes, func(c ledger.Change) bool { return c.Kind == ledger.Poke }) {
-			l.nextBeat = 0
 		}
 		l.advance(r.Position, seq)
 		f.outbox.heard(r.Nonce, f.Clock.Now())

@@ -68,7 +68,6 @@ const (
 	Expire
 	Admit // changes no entry
 	Break // invalidations were lost
-	Poke  // the switches have changed
 )
 
 // Apply records changes under one new Seq.
@@ -138,9 +137,6 @@ func (s *Stamp) Set(seq Seq) {
 	s.clean.Store(-1)
 	s.present.Store(int64(seq))
 }
-
-// Filled is the Seq given to Set.
-func (s *Stamp) Filled() Seq { return s.filled }
 
 // ExpiredAt is when an Expired entry became so.
 func (s *Stamp) ExpiredAt() time.Duration { return time.Duration(s.expired.Load()) }
