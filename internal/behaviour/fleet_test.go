@@ -162,13 +162,21 @@ func TestASecondInstanceHitsWhatTheFirstStored(t *testing.T) {
 		if strings.Contains(key, "s3cret") || !strings.HasPrefix(key, "avalanche:github.com%2Favalanche%2Favalanche:") {
 			t.Errorf("key %q", key)
 		}
-		if !strings.HasSuffix(key, ":log") && admin.TTL(t.Context(), key).Val() < 0 {
-			t.Errorf("key %q never expires", key)
-		}
 	}
+	allButTheLogExpire(t, admin)
 	other := patient(set.URL)
 	other.Namespace = "another app"
 	newPod(t, 0, other, handler, public).get("/top?t=1&t=3", "Accept-Language: en").says("stored")
+}
+
+func allButTheLogExpire(t *testing.T, admin *redis.Client) {
+	t.Helper()
+	const noExpiry = -1 // a key that has gone since it was listed, as a lease may, has -2
+	for _, key := range admin.Keys(t.Context(), "*").Val() {
+		if !strings.HasSuffix(key, ":log") && admin.TTL(t.Context(), key).Val() == noExpiry {
+			t.Errorf("key %q never expires", key)
+		}
+	}
 }
 
 func TestACopyKeepsTheRemainingLifetime(t *testing.T) {
@@ -217,7 +225,14 @@ func TestAFailedOrUncacheableFillFreesTheLease(t *testing.T) {
 
 func TestASlowFillKeepsItsLease(t *testing.T) {
 	t.Parallel()
-	fleet := newPods(t, 4, patient(redistest.StartOne(t).URL), slowly(2500*ms, text("x")), public)
+	set := redistest.StartOne(t)
+	fleet := newPods(t, 4, patient(set.URL), func(w http.ResponseWriter, _ *http.Request) {
+		for range 5 { // the lease is new, then waited for and renewed
+			allButTheLogExpire(t, set.Masters[0].Admin)
+			time.Sleep(500 * ms)
+		}
+		say(w, "x")
+	}, public)
 	crowd(8, func(i int) { fleet.at(i).get("/top").ok("x") })
 	fleet.ran(1)
 }
