@@ -21,6 +21,8 @@ type Outcome struct {
 	Status int
 	// Message is Err's text for the client, if Status and Message are enough to make it again.
 	Message string
+	// Doubtful says that the body may have broken off, though the framework has let no error through.
+	Doubtful bool
 }
 
 // StatusError stands for an Outcome's Err that another instance stored.

@@ -88,6 +88,8 @@ func (x *Exchange) obstacle(run *engine.Run, d directives, res *response) reason
 		return reason{kind: veto}
 	case x.outcome.Err != nil && (res.status < 400 || res.unrendered || res.raised != nil && x.statusGuessed):
 		return reason{kind: "error"}
+	case x.outcome.Doubtful:
+		return reason{kind: "hidden-error"}
 	case out.status == 0 && res.raised == nil:
 		return reason{kind: "unwritten"}
 	case len(out.fields.get("Set-Cookie")) > 0:

@@ -80,9 +80,11 @@ var fixes = map[string]string{
 	"trailers":          "Responses with trailers are never stored.",
 	"status":            "Only 200, 404 and 410 are stored, unless the rule's Statuses lists more.",
 	"error":             "The handler left an error to the framework. Have it write the response itself.",
-	"unwritten":         "The handler wrote nothing. Does the route exist?",
-	"stream":            fixStream,
-	"upgrade":           fixStream,
-	"uncacheable":       "Another instance found that the response can't be stored; its log says why.",
-	"unencodable":       "The loader's codec can't encode the value, so it can't be measured or stored. Give a Codec that can.",
+	"hidden-error": "On echo, something sent a second status, or Recover sits below the cache and would hide a panic in the middle of " +
+		"this body. Send one status, and mount Recover above the cache.",
+	"unwritten":   "The handler wrote nothing. Does the route exist?",
+	"stream":      fixStream,
+	"upgrade":     fixStream,
+	"uncacheable": "Another instance found that the response can't be stored; its log says why.",
+	"unencodable": "The loader's codec can't encode the value, so it can't be measured or stored. Give a Codec that can.",
 }

@@ -49,6 +49,10 @@ func forward(c echo.Context, x *core.Exchange, next echo.HandlerFunc) error {
 	err := x.Forward(func(w http.ResponseWriter, r *http.Request) core.Outcome {
 		// A fresh Response keeps the Before hooks of middleware above out of what is stored.
 		inner = echo.NewResponse(w, c.Echo())
+		var watch bodyWatch
+		if x.Anonymous() {
+			watch.start(inner, c.Echo().Logger)
+		}
 		c.SetResponse(inner)
 		echoshared.SetRequest(c, r)
 		defer func() {
@@ -56,7 +60,9 @@ func forward(c echo.Context, x *core.Exchange, next echo.HandlerFunc) error {
 				echoshared.SetRequest(c, outerRequest)
 			}
 		}()
-		return outcomeOf(next(c))
+		outcome := outcomeOf(next(c))
+		outcome.Doubtful = watch.doubtful.Load()
+		return outcome
 	})
 	if err != nil && inner != nil && !inner.Committed && !x.Anonymous() {
 		inner.Writer = echoshared.HeadersOnly{ResponseWriter: outerResponse}

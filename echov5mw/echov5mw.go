@@ -3,6 +3,7 @@ package echov5mw
 
 import (
 	"errors"
+	"log/slog"
 	"net/http"
 
 	"github.com/labstack/echo/v5"
@@ -46,7 +47,8 @@ func forward(c *echo.Context, x *core.Exchange, next echo.HandlerFunc) error {
 	outerWriter, outerRequest := c.Response(), c.Request()
 	var inner *echo.Response
 	err := x.Forward(func(w http.ResponseWriter, r *http.Request) core.Outcome {
-		inner = echo.NewResponse(w, c.Logger())
+		watch := &statusWatch{Handler: c.Logger().Handler()}
+		inner = echo.NewResponse(w, slog.New(watch))
 		c.SetResponse(inner)
 		echoshared.SetRequest(c, r)
 		defer func() {
@@ -54,7 +56,9 @@ func forward(c *echo.Context, x *core.Exchange, next echo.HandlerFunc) error {
 				echoshared.SetRequest(c, outerRequest)
 			}
 		}()
-		return outcomeOf(next(c))
+		outcome := outcomeOf(next(c))
+		outcome.Doubtful = watch.complained.Load()
+		return outcome
 	})
 	if outer, _ := echo.UnwrapResponse(outerWriter); err != nil && outer != nil && inner != nil && !inner.Committed {
 		inner.ResponseWriter = echoshared.HeadersOnly{ResponseWriter: outer}

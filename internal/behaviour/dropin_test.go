@@ -20,7 +20,9 @@ import (
 	"github.com/go-chi/chi/v5"
 	chimiddleware "github.com/go-chi/chi/v5/middleware"
 	"github.com/labstack/echo/v4"
+	echomiddleware "github.com/labstack/echo/v4/middleware"
 	echov5 "github.com/labstack/echo/v5"
+	echov5middleware "github.com/labstack/echo/v5/middleware"
 
 	"github.com/avalanche/avalanche/core"
 	"github.com/avalanche/avalanche/echomw"
@@ -44,9 +46,66 @@ func TestABodyThatBreaksOffIsNotStored(t *testing.T) {
 		}, private)
 		s.get("/top").says("failed")
 		s.get("/top").says("failed")
-		if !strings.HasPrefix(s.router, "echo") { // which keeps a second status to itself
-			s.get("/item/1").says("failed")
+		for range 2 {
+			s.get("/item/1").says(map[bool]string{false: "failed", true: "hidden-error"}[strings.HasPrefix(s.router, "echo")])
 		}
+		s.ran(4)
+	})
+}
+
+func TestEchosRecoverBelowTheCacheHidesNoHalfPage(t *testing.T) {
+	quiet := echomiddleware.RecoverWithConfig(echomiddleware.RecoverConfig{DisablePrintStack: true})
+	ownRecover := func(next echo.HandlerFunc) echo.HandlerFunc {
+		return func(c echo.Context) (err error) {
+			defer func() {
+				if recover() != nil {
+					err = c.JSON(500, "sorry")
+				}
+			}()
+			return next(c)
+		}
+	}
+	for name, c := range map[string]struct {
+		recoverer  echo.MiddlewareFunc
+		cacheFirst bool
+		pieces     string // the Cache-Status of a second, whole response that is written in pieces
+	}{"below": {quiet, true, "hidden-error"}, "above": {quiet, false, "hit"}, "the app's own": {ownRecover, true, "hit"}} {
+		t.Run(name, func(t *testing.T) {
+			s := &site{TB: t, proto: "h1"}
+			s.open(private)
+			app := echo.New()
+			app.Use(ordered(c.cacheFirst, echomw.New(s.cache), c.recoverer)...)
+			app.GET("/pieces", func(c echo.Context) error {
+				if say(c.Response(), "half"); s.runs.Add(1) == 1 {
+					panic("boom")
+				}
+				say(c.Response(), " and half")
+				return nil
+			})
+			app.GET("/json", func(c echo.Context) error { return c.JSON(200, 1) })
+			app.GET("/text", func(c echo.Context) error { return c.String(200, "1\n") })
+			app.GET("/alias", func(c echo.Context) error {
+				app.Router().Find(http.MethodGet, "/text", c)
+				return c.Handler()(c)
+			})
+			s.listen(app).get("/pieces")
+			s.get("/pieces").ok("half and half")
+			s.get("/pieces").ok("half and half").says(c.pieces)
+			for _, path := range []string{"/json", "/text", "/alias"} {
+				s.get(path).ok("1\n").says("stored")
+			}
+		})
+	}
+	t.Run("v5", func(t *testing.T) {
+		s := &site{TB: t, proto: "h1"}
+		s.open(private)
+		app := echov5.New()
+		app.Use(echov5mw.New(s.cache), echov5middleware.Recover())
+		app.GET("/pieces", func(c *echov5.Context) error {
+			say(c.Response(), "half")
+			panic("boom")
+		})
+		s.listen(app).get("/pieces").says("error")
 	})
 }
 
