@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/ulule/limiter/v3"
 
@@ -12,31 +13,39 @@ import (
 )
 
 // refuses applies the rule's limits on requests, and answers one that is over them.
-func (r *rule) refuses(w http.ResponseWriter, req *http.Request, parent *engine.Run) bool {
+// It also returns how long it waited on Redis.
+func (r *rule) refuses(w http.ResponseWriter, req *http.Request, parent *engine.Run) (refused bool, waited time.Duration) {
+	if r != nil && r.limited {
+		refused, waited = r.overLimit(w, req, parent)
+	}
+	return refused, waited
+}
+
+func (r *rule) overLimit(w http.ResponseWriter, req *http.Request, parent *engine.Run) (refused bool, waited time.Duration) {
 	if parent != nil {
 		// A shared run has no client to count, and one rule that is mounted twice counts once.
 		above, _ := parent.Origin.(ruledOrigin)
 		if parent.Shared() || above == nil {
-			return false
+			return false, waited
 		}
 		if outer, _ := above.ruleAndPath(); outer == r {
-			return false
+			return false, waited
 		}
 	}
 	over := func(rate Rate, key string, shared bool) bool {
-		return r.cache.windows.Take(key, 1, limiter.Rate{Limit: int64(rate.Limit), Period: rate.period()}, shared) == 0
+		return r.cache.windows.Take(&waited, key, 1, limiter.Rate{Limit: int64(rate.Limit), Period: rate.period()}, shared) == 0
 	}
 	var rate Rate
 	switch {
 	case isWarming(req.Context()):
-		return false
+		return false, waited
 	// The client's limit comes first, so that one client can't use up the route's.
 	case r.ClientRate.Limit > 0 && over(r.ClientRate, "client "+r.clientOf(req).String()+" "+r.Name, false):
 		rate = r.ClientRate
 	case r.RequestRate.Limit > 0 && over(r.RequestRate, "requests "+r.Name, true):
 		rate = r.RequestRate
 	default:
-		return false
+		return false, waited
 	}
 	r.record.Count(engine.Limited)
 	if r.Fallback.given() {
@@ -44,7 +53,7 @@ func (r *rule) refuses(w http.ResponseWriter, req *http.Request, parent *engine.
 	} else {
 		refuse(w, req, http.StatusTooManyRequests, "limited", rate.period())
 	}
-	return true
+	return true, waited
 }
 
 // clientOf is the nearest address that is not a trusted proxy's; an IPv6 client is its whole /64.

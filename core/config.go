@@ -20,7 +20,7 @@ type Config struct {
 	Redis redis.UniversalClient `yaml:"-"`
 	// RedisURL makes the cache open its own client: redis://, rediss://, redis+sentinel:// or redis+cluster://.
 	RedisURL string
-	// RedisBudget is the longest that a request waits on Redis. Zero means 100 ms.
+	// RedisBudget is the longest that a request, or a call to a loader, waits on Redis in all. Zero means 100 ms.
 	RedisBudget time.Duration
 	// Namespace keeps apps apart in one Redis. Empty means the path of the main module.
 	Namespace string

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net/http"
 	"strings"
+	"time"
 
 	"github.com/avalanche/avalanche/core/internal/engine"
 	"github.com/avalanche/avalanche/core/internal/route"
@@ -45,6 +46,7 @@ type Exchange struct {
 	bypass    reason
 	parent    *engine.Run // of a mount above, or of a replay
 	clearsURL bool
+	waited    time.Duration // on Redis, of the one budget that a request has
 
 	next    Next
 	out     *capture // set once the handler has run here
@@ -105,7 +107,7 @@ func (x *Exchange) otherVariant(job *engine.Job) *response {
 
 // fetch decides who would fill the key, and asks the engine.
 func (x *Exchange) fetch(spec *engine.Spec, variant string) *engine.Job {
-	rule, e, background := x.rule, x.rule.cache.engine, isWarming(x.r.Context())
+	rule, e := x.rule, x.rule.cache.engine
 	if rule.Scope == nil {
 		spec.Refresher = x.newReplay(variant, false)
 	}
@@ -118,14 +120,18 @@ func (x *Exchange) fetch(spec *engine.Spec, variant string) *engine.Job {
 	}
 	// A caller can walk away from a replay, as a soft timeout needs, but not from its own run.
 	if x.bypass.kind != "" || rule.SoftTimeout > 0 && e.Peek(spec.Policy, spec.Key) != nil {
-		job := &engine.Job{Spec: spec, Background: background}
-		e.Fetch(x.r.Context(), x.newReplay(variant, true), job)
+		job := x.ask(x.newReplay(variant, true), spec, false)
 		if x.bypass.kind != "" || !errors.Is(job.Err, engine.ErrUnable) {
 			return job
 		}
 	}
-	job := &engine.Job{Spec: spec, Background: background, Parallel: true}
-	e.Fetch(x.r.Context(), (*inlineFill)(x), job)
+	return x.ask((*inlineFill)(x), spec, true)
+}
+
+func (x *Exchange) ask(origin engine.Origin, spec *engine.Spec, parallel bool) *engine.Job {
+	job := &engine.Job{Spec: spec, Background: isWarming(x.r.Context()), Parallel: parallel, Waited: x.waited}
+	x.rule.cache.engine.Fetch(x.r.Context(), origin, job)
+	x.waited = job.Waited
 	return job
 }
 

@@ -98,7 +98,8 @@ func (m *Mount) Begin(w http.ResponseWriter, r *http.Request, frame Frame, path 
 
 func (m *Mount) beginRead(rule *rule, w http.ResponseWriter, r *http.Request, frame Frame, path route.Path) (*Exchange, bool) {
 	parent := engine.RunOf(r.Context())
-	if rule.limited && rule.refuses(w, r, parent) {
+	refused, waited := rule.refuses(w, r, parent)
+	if refused {
 		return nil, true
 	}
 	var room [512]byte
@@ -107,7 +108,7 @@ func (m *Mount) beginRead(rule *rule, w http.ResponseWriter, r *http.Request, fr
 	if why.kind == "" && parent == nil && !rule.Shadow && rule.hit(w, r, key) {
 		return nil, true
 	}
-	return &Exchange{mount: m, rule: rule, w: w, r: r, frame: frame, path: path, key: string(key), bypass: why, parent: parent}, false
+	return &Exchange{mount: m, rule: rule, w: w, r: r, frame: frame, path: path, key: string(key), bypass: why, parent: parent, waited: waited}, false
 }
 
 func (r *rule) key(b []byte, above http.Header, req *http.Request, frame Frame) ([]byte, reason) {
@@ -164,8 +165,9 @@ func (m *Mount) beginWrite(t *table, w http.ResponseWriter, r *http.Request, fra
 		return nil, false
 	}
 	parent := engine.RunOf(r.Context())
-	if rule != nil && rule.limited && rule.refuses(w, r, parent) {
+	refused, waited := rule.refuses(w, r, parent)
+	if refused {
 		return nil, true
 	}
-	return &Exchange{mount: m, rule: rule, w: w, r: r, frame: frame, path: path, bypass: reason{kind: "method"}, parent: parent, clearsURL: cachedPath}, false
+	return &Exchange{mount: m, rule: rule, w: w, r: r, frame: frame, path: path, bypass: reason{kind: "method"}, parent: parent, waited: waited, clearsURL: cachedPath}, false
 }

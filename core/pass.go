@@ -23,7 +23,7 @@ func (x *Exchange) pass(why reason) error {
 	if rule != nil {
 		var err error
 		path, _ := receivedURL(x.r)
-		if run, err = rule.cache.engine.Pass(req.Context(), rule.policy, (*inlineFill)(x), path, rule.Timeout); err != nil {
+		if run, err = rule.cache.engine.Pass(req.Context(), rule.policy, (*inlineFill)(x), path, rule.Timeout, &x.waited); err != nil {
 			return x.degrade(err, nil, nil)
 		}
 		defer run.Finish() // its context stays alive, as middleware above may be left with this request
@@ -113,6 +113,12 @@ func (x *Exchange) invalidate(status int) {
 			changes = append(changes, tagChanges(ledger.Remove, texts)...)
 		}
 	}
+	e, ctx := x.mount.cache.engine, context.Background()
+	if e.Fleet != nil {
+		var cancel func()
+		ctx, cancel = context.WithTimeout(ctx, e.Fleet.Budget-x.waited)
+		defer cancel()
+	}
 	// What Redis can't take now stays queued, and its going away has raised an alarm.
-	_ = x.mount.cache.engine.Invalidate(context.Background(), changes)
+	_ = e.Invalidate(ctx, changes)
 }

@@ -346,6 +346,28 @@ func TestBackgroundWorkYields(t *testing.T) {
 	})
 }
 
+func TestARefreshThatACallerWaitsForYieldsNoLonger(t *testing.T) {
+	simulated(t, func(s *site) {
+		s.serve(func(w http.ResponseWriter, r *http.Request) {
+			if r.URL.Path != "/top" {
+				time.Sleep(5 * time.Second)
+			}
+			s.numbered(w, r)
+		}, brief(func(r *core.Rule) { r.MaxConcurrent = 4 }))
+		s.get("/top").ok("1")
+		s.get("/top").says("hit")
+		var slow []<-chan reply
+		for i := range 3 { // the last slot is not for background work
+			slow = append(slow, s.later(fmt.Sprint("/item/", i)))
+		}
+		time.Sleep(1300 * ms)
+		s.atOnce("/top").ok("5")
+		for _, got := range slow {
+			(<-got).ok("*")
+		}
+	})
+}
+
 type resourceKey struct{}
 
 // withResource opens something for each request, and closes it afterwards.

@@ -30,6 +30,25 @@ func TestFilterChecksDoNotQueueForADistantRedis(t *testing.T) {
 	}
 }
 
+// Each request here makes three calls or more, and the budget has room for two.
+func TestARequestHasOneBudgetForAllItsCallsToRedis(t *testing.T) {
+	t.Parallel()
+	const budget = 2 * time.Second
+	db, cable := newTable(10), newLink(t, redistest.Start(t).Addr)
+	plenty := core.Rate{Limit: 1000, Per: time.Hour}
+	s := newPod(t, 0, core.Config{RedisURL: cable.url(), RedisBudget: budget, Filters: db.filter(), Defaults: core.Rule{ClientRate: plenty, RequestRate: plenty, RunRate: plenty}},
+		db.serve, filteredRule, core.Rule{Route: "GET /top", TTL: time.Hour}, core.Rule{Route: "POST /top", Invalidates: []string{"top"}})
+	crowd(50, func(i int) { s.get(fmt.Sprint("/top?connect=", i)) })
+	cable.delay.Store(int64(budget * 45 / 100))
+	requests := [][]string{{"/item/1"}, {"/item/404"}, {"/top", "Authorization: ann"}, {"POST /top"}}
+	crowd(len(requests), func(i int) {
+		began := time.Now()
+		if got := s.get(requests[i][0], requests[i][1:]...); got.body != "row" || time.Since(began) > budget*5/4 {
+			t.Errorf("%v got %q after %v", requests[i], got.body, time.Since(began))
+		}
+	})
+}
+
 func TestALeaseThatCameTooLateIsStillUsed(t *testing.T) {
 	server := redistest.Start(t)
 	cable := newLink(t, server.Addr)

@@ -51,6 +51,8 @@ type Job struct {
 	*Spec
 	Background bool // yields to other calls
 	Parallel   bool // if the key is unshareable, run the origin anyway instead of failing with ErrUnshareable
+	// Waited is how long the caller has waited on Redis, which has one budget for all its calls. Fetch adds to it.
+	Waited time.Duration
 
 	// Fetch sets these. Without an Err, the answer is Own if this job ran the origin, and else Entry.
 	// With an Err, Entry is a stale one that may stand in, if there is any.
@@ -73,28 +75,31 @@ type Job struct {
 func (e *Engine) Fetch(ctx context.Context, origin Origin, jobs ...*Job) {
 	policy, asked := jobs[0].Policy, e.Ledger.Now()
 	mode, began := origin.Mode(), e.Clock.Now()
-	parent := RunOf(ctx)
+	parent, waited := RunOf(ctx), jobs[0].Waited
 	for pending := jobs; len(pending) > 0; {
-		crew := &crew{engine: e, origin: origin, mode: mode, policy: policy, vouched: make(chan struct{}), asked: e.Ledger.Now()}
+		crew := &crew{engine: e, origin: origin, mode: mode, policy: policy, asked: e.Ledger.Now(), waited: waited}
 		var waiting []*Job
 		for _, job := range pending {
 			if e.board(job, crew) {
 				waiting = append(waiting, job)
 				if parent != nil && parent.policy.Guard.SharesCap(&policy.Guard) {
-					job.flight.crew.vouch()
+					job.flight.crew.vouched.fire()
 				}
 			}
 		}
+		waited = crew.waited
 		stop := crew.depart(ctx)
 		pending = nil
 		for _, job := range waiting {
 			if !e.await(ctx, job, asked, began) {
 				pending = append(pending, job)
 			}
+			waited = max(waited, job.Waited)
 		}
 		stop()
 	}
 	for _, job := range jobs {
+		job.Waited = waited
 		e.conclude(job)
 	}
 }
@@ -106,7 +111,7 @@ func (e *Engine) board(job *Job, c *crew) bool {
 			return false
 		}
 		if !job.boarded && job.old == nil && job.Policy.Filter != nil {
-			switch job.Policy.Filter.Check(job.FilterIDs) {
+			switch job.Policy.Filter.Check(job.FilterIDs, &c.waited) {
 			case filter.Absent:
 				job.Err = ErrAbsent
 				return false
@@ -170,7 +175,7 @@ func (e *Engine) await(ctx context.Context, job *Job, asked ledger.Seq, began ti
 	if f.old != nil {
 		job.old = f.old
 	}
-	job.Obstacle = f.obstacle
+	job.Obstacle, job.Waited = f.obstacle, f.waited
 	switch {
 	case job.leads && f.own != nil:
 		job.Own, job.Entry, job.Err = f.own, f.entry, f.err

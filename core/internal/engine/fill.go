@@ -17,12 +17,15 @@ import (
 const pinnedPeriods = 10
 
 // fill passes the guard, runs the origin once, and lands the flights.
-func (c *crew) fill(ctx context.Context, flights []*flight) {
+func (c *crew) fill(ctx context.Context, flights []*flight, waited *time.Duration) {
 	if len(flights) == 0 {
 		return
 	}
 	e := c.engine
-	ask := guard.Ask{Background: c.background, Vouched: c.vouched}
+	ask := guard.Ask{Background: c.background, Vouched: c.vouched.channel(), Waited: waited}
+	if c.background {
+		ask.Wanted = c.wanted.channel()
+	}
 	for _, f := range flights {
 		ask.Paths = append(ask.Paths, f.Label)
 	}

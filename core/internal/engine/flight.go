@@ -43,6 +43,7 @@ type landing struct {
 	own      Value
 	old      *Entry
 	obstacle Obstacle
+	waited   time.Duration
 	err      error
 	retry    bool // a waiter should take over
 	failed   bool // and count it as the origin's failure
@@ -55,14 +56,25 @@ type crew struct {
 	mode       Mode
 	policy     *Policy
 	asked      ledger.Seq
+	waited     time.Duration // on Redis, until its first run began
 	background bool
 	flights    []*flight
 
-	vouching sync.Once
-	vouched  chan struct{}
+	vouched, wanted event // as in guard.Ask
 }
 
-func (c *crew) vouch() { c.vouching.Do(func() { close(c.vouched) }) }
+// An event happens once at most. Its channel is made only if somebody asks for it.
+type event struct {
+	making, firing sync.Once
+	fired          chan struct{}
+}
+
+func (e *event) channel() chan struct{} {
+	e.making.Do(func() { e.fired = make(chan struct{}) })
+	return e.fired
+}
+
+func (e *event) fire() { e.firing.Do(func() { close(e.channel()) }) }
 
 func (c *crew) add(job *Job) *flight {
 	f := &flight{Spec: job.Spec, crew: c, spare: job.old, newerThan: job.newerThan, done: make(chan struct{})}
@@ -83,7 +95,9 @@ func (fs *flights) join(job *Job, c *crew) bool {
 		job.Err = ErrCrowded
 		return false
 	}
-	job.flight = f
+	if job.flight = f; !job.leads && !job.Background {
+		f.crew.wanted.fire()
+	}
 	return true
 }
 
@@ -102,7 +116,7 @@ func (f *flight) land(l landing) {
 		delete(e.flights.byKey, f.Key)
 		e.flights.mu.Unlock()
 	}
-	f.landing, f.old = l, f.spare
+	f.landing, f.old, f.waited = l, f.spare, f.crew.waited
 	close(f.done)
 }
 
@@ -136,14 +150,13 @@ func (c *crew) lead(ctx context.Context) {
 	defer landAll(c.flights, landing{err: errPanic, retry: true, failed: true})
 
 	e := c.engine
-	left := e.Fleet.Begin()
-	open := c.read(&left)
+	open := c.read()
 	if c.mode == Unable {
 		landAll(open, landing{err: ErrUnable, retry: true})
 		return
 	}
-	if left <= 0 || len(open) == 0 {
-		c.fill(ctx, open)
+	if !e.Fleet.Up() || len(open) == 0 {
+		c.fill(ctx, open, &c.waited)
 		return
 	}
 	keys := make([]fleet.Key, len(open))
@@ -152,13 +165,14 @@ func (c *crew) lead(ctx context.Context) {
 	}
 	watch := e.Fleet.Watch(keys...)
 	defer watch.Stop()
-	for deadline := e.Clock.Now() + c.policy.Timeout; ; left = e.Fleet.Begin() {
+	// From the second turn on, the wait is for another instance's fill and not for Redis.
+	for waited, deadline := &c.waited, e.Clock.Now()+c.policy.Timeout; ; waited = new(time.Duration) {
 		var ours []*flight
-		if ours, open = c.claim(open, &left); e.Clock.Now() > deadline {
+		if ours, open = c.claim(open, waited); e.Clock.Now() > deadline {
 			landAll(open, landing{err: ErrTimeout})
 			open = nil
 		}
-		c.fill(ctx, ours)
+		c.fill(ctx, ours, waited)
 		if len(open) == 0 {
 			return
 		}

@@ -83,8 +83,8 @@ func (e *Engine) newRun(parent context.Context, p *Policy, origin Origin, permit
 }
 
 // Pass takes a call that stores nothing through the guard. The caller must Finish or End the run.
-func (e *Engine) Pass(ctx context.Context, p *Policy, origin Origin, label string, timeout time.Duration) (*Run, error) {
-	ask := guard.Ask{Paths: []string{label}}
+func (e *Engine) Pass(ctx context.Context, p *Policy, origin Origin, label string, timeout time.Duration, waited *time.Duration) (*Run, error) {
+	ask := guard.Ask{Paths: []string{label}, Waited: waited}
 	if parent := RunOf(ctx); parent != nil && parent.policy.Guard.SharesCap(&p.Guard) && parent.state.Load() == running {
 		vouched := make(chan struct{})
 		close(vouched)
@@ -100,7 +100,7 @@ func (e *Engine) Pass(ctx context.Context, p *Policy, origin Origin, label strin
 // Bypass answers jobs straight from their origin, through the guard.
 func (e *Engine) Bypass(ctx context.Context, origin Origin, jobs ...*Job) {
 	orders := make([]Order, len(jobs))
-	run, err := e.Pass(ctx, jobs[0].Policy, origin, jobs[0].Label, jobs[0].Policy.Timeout)
+	run, err := e.Pass(ctx, jobs[0].Policy, origin, jobs[0].Label, jobs[0].Policy.Timeout, &jobs[0].Waited)
 	for i, job := range jobs {
 		orders[i].Spec, job.Err = job.Spec, err
 	}

@@ -2,13 +2,14 @@ package engine
 
 import (
 	"slices"
+	"time"
 
 	"github.com/avalanche/avalanche/core/internal/fleet"
 	"github.com/avalanche/avalanche/core/internal/ledger"
 )
 
 // read lands the flights that memory or Redis can answer, and returns the rest.
-func (c *crew) read(left *fleet.Allowance) []*flight {
+func (c *crew) read() []*flight {
 	e := c.engine
 	// Another flight may have landed between our caller's look at the memory and its joining.
 	open := keepOpen(c.flights, func(f *flight) {
@@ -16,7 +17,7 @@ func (c *crew) read(left *fleet.Allowance) []*flight {
 			f.land(landing{entry: en, source: Memory})
 		}
 	})
-	if *left <= 0 || len(open) == 0 {
+	if e.Fleet == nil || len(open) == 0 {
 		return open
 	}
 	keys := make([]fleet.Key, len(open))
@@ -24,13 +25,10 @@ func (c *crew) read(left *fleet.Allowance) []*flight {
 		keys[i] = e.Fleet.Key(f.Key)
 		f.claim.Key = keys[i]
 	}
-	values, err := e.Fleet.Get(left, keys...)
-	if err != nil {
-		*left = 0
-	}
+	values, err := e.Fleet.Get(&c.waited, keys...)
 	return keepOpen(open, func(f *flight) {
 		if err == nil {
-			f.consider(values[0], left)
+			f.consider(values[0], &c.waited)
 			values = values[1:]
 		} else if f.accepts(f.spare) { // only its time in memory was up
 			f.land(landing{entry: f.spare, source: Memory})
@@ -47,7 +45,7 @@ func (f *flight) accepts(en *Entry) bool {
 }
 
 // consider lands the flight if a value from Redis will do.
-func (f *flight) consider(value string, left *fleet.Allowance) {
+func (f *flight) consider(value string, waited *time.Duration) {
 	if f.claim.Rejected = value; value == "" {
 		return
 	}
@@ -58,7 +56,7 @@ func (f *flight) consider(value string, left *fleet.Allowance) {
 	}
 	// In this order: once a change of ours is no longer pending, the ledger has its echo.
 	pending := e.Fleet.Pending(en.Tags)
-	stamp, known := e.Fleet.Locate(position, left)
+	stamp, known := e.Fleet.Locate(position, waited)
 	if pending || !known {
 		return
 	}
@@ -82,7 +80,7 @@ func (f *flight) consider(value string, left *fleet.Allowance) {
 }
 
 // claim sorts flights into those that we must fill and those that another instance is filling.
-func (c *crew) claim(open []*flight, left *fleet.Allowance) (ours, theirs []*flight) {
+func (c *crew) claim(open []*flight, waited *time.Duration) (ours, theirs []*flight) {
 	// Each pass rejects a value that was stored since the last, so there are rarely two.
 	for pass := 0; len(open) > 0; pass++ {
 		var claims []*fleet.Claim
@@ -91,7 +89,7 @@ func (c *crew) claim(open []*flight, left *fleet.Allowance) (ours, theirs []*fli
 				claims = append(claims, &f.claim)
 			}
 		}
-		if len(claims) == 0 || pass > 3 || c.engine.Fleet.Acquire(left, claims...) != nil {
+		if len(claims) == 0 || pass > 3 || c.engine.Fleet.Acquire(waited, claims...) != nil {
 			return slices.Concat(ours, open), theirs
 		}
 		var again []*flight
@@ -102,7 +100,7 @@ func (c *crew) claim(open []*flight, left *fleet.Allowance) (ours, theirs []*fli
 			case f.claim.Value == "":
 				theirs = append(theirs, f)
 			default:
-				if f.consider(f.claim.Value, left); !f.landed.Load() {
+				if f.consider(f.claim.Value, waited); !f.landed.Load() {
 					again = append(again, f)
 				}
 			}

@@ -160,10 +160,10 @@ const (
 	Absent
 )
 
-// Check looks up the spellings of one id.
-func (f *Filter) Check(spellings []ledger.Tag) Answer {
+// Check looks up the spellings of one id. Any time spent on Redis is added to waited.
+func (f *Filter) Check(spellings []ledger.Tag, waited *time.Duration) Answer {
 	// Catching up with the log may bring the id, so look again afterwards.
-	if f.mayHave(spellings) || f.Fleet != nil && (!f.Fleet.Current() || f.mayHave(spellings)) {
+	if f.mayHave(spellings) || f.Fleet != nil && (!f.Fleet.Current(waited) || f.mayHave(spellings)) {
 		return Present
 	}
 	f.mu.Lock()

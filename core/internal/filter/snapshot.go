@@ -111,8 +111,7 @@ func (f *Filter) takeOrLease(ctx context.Context) (lease *fleet.Lease, taken boo
 	ctx, cancel := context.WithTimeout(ctx, longestWait)
 	defer cancel()
 	for {
-		left := f.Fleet.Begin()
-		if f.Fleet.Acquire(&left, claim) != nil || claim.Lease != nil {
+		if f.Fleet.Acquire(new(time.Duration), claim) != nil || claim.Lease != nil {
 			return claim.Lease, false
 		}
 		if claim.Value == "" {
@@ -132,8 +131,7 @@ func (f *Filter) take(value string) bool {
 	if !ok {
 		return false
 	}
-	left := f.Fleet.Begin()
-	stamp, known := f.Fleet.Locate(m.Position, &left)
+	stamp, known := f.Fleet.Locate(m.Position, new(time.Duration))
 	scanned := m.Scanned - f.Fleet.Epoch()
 	f.mu.RLock()
 	// Clocks agree only roughly, so the snapshot that we hold may look a little newer than it is.

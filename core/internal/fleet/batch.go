@@ -62,23 +62,23 @@ func (f *Fleet) join(keys []Key, commands func(context.Context, redis.Pipeliner)
 	return b, first
 }
 
-func (f *Fleet) wait(b *batch, left *Allowance) error {
-	if began := f.Clock.Now(); time.Duration(*left) > f.Budget*9/10 {
+func (f *Fleet) wait(b *batch, waited *time.Duration) error {
+	if *waited < f.Budget/100 {
+		defer f.charge(waited, f.Clock.Now())
 		<-b.done // the batch's own timer will do
-		*left -= Allowance(f.Clock.Now() - began)
-	} else if !f.await(b.done, left) {
+	} else if !f.await(b.done, waited, f.Budget) {
 		return errTimeout
 	}
 	return b.err
 }
 
 // do runs commands in the next batch and waits for them.
-func (f *Fleet) do(left *Allowance, commands func(context.Context, redis.Pipeliner)) error {
-	if *left <= 0 {
+func (f *Fleet) do(waited *time.Duration, commands func(context.Context, redis.Pipeliner)) error {
+	if !f.usable(waited) {
 		return errAway
 	}
 	b, _ := f.join(nil, commands)
-	return f.wait(b, left)
+	return f.wait(b, waited)
 }
 
 func (f *Fleet) drain() {
@@ -159,12 +159,12 @@ func (f *Fleet) execute(b *batch) ([]string, error) {
 }
 
 // Get reads keys in one round trip per node. A missing key's value is empty.
-func (f *Fleet) Get(left *Allowance, keys ...Key) ([]string, error) {
-	if *left <= 0 {
+func (f *Fleet) Get(waited *time.Duration, keys ...Key) ([]string, error) {
+	if !f.usable(waited) {
 		return nil, errAway
 	}
 	b, first := f.join(keys, nil)
-	if err := f.wait(b, left); err != nil {
+	if err := f.wait(b, waited); err != nil {
 		return nil, err
 	}
 	return b.values[first : first+len(keys)], nil

@@ -3,6 +3,7 @@ package fleet
 import (
 	"context"
 	"sync"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 	"github.com/ulule/limiter/v3"
@@ -14,13 +15,16 @@ type counter struct {
 	store limiter.Store
 }
 
+// waitedKey carries a request's waiting time through the limiter's store.
+type waitedKey struct{}
+
 // Count adds n to a fixed window's counter, which all instances share.
-func (f *Fleet) Count(key string, n int64, rate limiter.Rate) (limiter.Context, error) {
+func (f *Fleet) Count(waited *time.Duration, key string, n int64, rate limiter.Rate) (limiter.Context, error) {
 	f.counter.once.Do(func() {
 		// This can't fail, as batchedScripts loads nothing.
 		f.counter.store, _ = limiterredis.NewStoreWithOptions(batchedScripts{f.Client, f}, limiter.StoreOptions{Prefix: f.prefix + "rate"})
 	})
-	return f.counter.store.Increment(f.ctx, string(f.Key(key))[len(f.prefix):], n, rate)
+	return f.counter.store.Increment(context.WithValue(f.ctx, waitedKey{}, waited), string(f.Key(key))[len(f.prefix):], n, rate)
 }
 
 // batchedScripts sends the limiter's scripts through our batcher, and so under our budget.
@@ -34,10 +38,10 @@ func (batchedScripts) ScriptLoad(_ context.Context, script string) *redis.String
 	return redis.NewStringResult(script, nil)
 }
 
-func (b batchedScripts) EvalSha(_ context.Context, script string, keys []string, args ...any) *redis.Cmd {
+func (b batchedScripts) EvalSha(ctx context.Context, script string, keys []string, args ...any) *redis.Cmd {
 	var reply *redis.Cmd
-	left := b.fleet.Begin()
-	if err := b.fleet.do(&left, func(ctx context.Context, pipe redis.Pipeliner) { reply = pipe.Eval(ctx, script, keys, args...) }); err != nil {
+	waited := ctx.Value(waitedKey{}).(*time.Duration)
+	if err := b.fleet.do(waited, func(ctx context.Context, pipe redis.Pipeliner) { reply = pipe.Eval(ctx, script, keys, args...) }); err != nil {
 		return redis.NewCmdResult(nil, err)
 	}
 	return reply

@@ -122,30 +122,19 @@ func (f *Fleet) Up() bool {
 // Settled is closed once the first contact with Redis has worked or failed.
 func (f *Fleet) Settled() <-chan struct{} { return f.settled }
 
-// Allowance is the time that one request may still spend waiting on Redis.
-type Allowance time.Duration
-
-// Begin returns a request's allowance, which is 0 if Redis is not to be used.
-func (f *Fleet) Begin() Allowance {
-	if f == nil {
-		return 0
+// usable reports whether a request may call Redis now. Each call that a request makes is given
+// the time that it has waited so far, and adds to it, so that one budget covers them all.
+func (f *Fleet) usable(waited *time.Duration) bool {
+	if !f.known() {
+		f.await(f.settled, waited, f.Budget)
 	}
-	left := Allowance(f.Budget)
-	select {
-	case <-f.settled:
-	default:
-		f.await(f.settled, &left)
-	}
-	if !f.Up() {
-		return 0
-	}
-	return left
+	return *waited < f.Budget && f.Up()
 }
 
-func (f *Fleet) await(done <-chan struct{}, left *Allowance) bool {
-	began := f.Clock.Now()
-	defer func() { *left -= Allowance(f.Clock.Now() - began) }()
-	timer := time.NewTimer(time.Duration(*left))
+// await gives up once waited has reached limit.
+func (f *Fleet) await(done <-chan struct{}, waited *time.Duration, limit time.Duration) bool {
+	defer f.charge(waited, f.Clock.Now())
+	timer := time.NewTimer(limit - *waited)
 	defer timer.Stop()
 	select {
 	case <-done:
@@ -154,6 +143,8 @@ func (f *Fleet) await(done <-chan struct{}, left *Allowance) bool {
 		return false
 	}
 }
+
+func (f *Fleet) charge(waited *time.Duration, since time.Duration) { *waited += f.Clock.Now() - since }
 
 // record is the breaker. Even one failure pauses for a budget, so that the request
 // that met it does not wait a second time on its next step.

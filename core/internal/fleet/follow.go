@@ -191,10 +191,8 @@ func (f *Fleet) Position() Position {
 }
 
 // reach waits, briefly, until the log has been read up to id.
-func (f *Fleet) reach(id uint64, left *Allowance) bool {
-	share := min(*left, Allowance(confirmedFor))
-	*left -= share
-	defer func() { *left += share }()
+func (f *Fleet) reach(id uint64, waited *time.Duration) bool {
+	limit := min(f.Budget, *waited+confirmedFor)
 	for {
 		f.log.mu.RLock()
 		at, moved := f.log.at.ID, f.log.moved
@@ -202,7 +200,7 @@ func (f *Fleet) reach(id uint64, left *Allowance) bool {
 		if at >= id {
 			return true
 		}
-		if !f.await(moved, &share) {
+		if !f.await(moved, waited, limit) {
 			return false
 		}
 	}
@@ -210,8 +208,8 @@ func (f *Fleet) reach(id uint64, left *Allowance) bool {
 
 // Locate turns another instance's stamp into one of ours. It fails for a position that is
 // older than the log, or belongs to a history that was lost.
-func (f *Fleet) Locate(p Position, left *Allowance) (ledger.Seq, bool) {
-	if seq, ok := f.log.seqOf(p.Nonce); ok || !f.reach(p.ID, left) {
+func (f *Fleet) Locate(p Position, waited *time.Duration) (ledger.Seq, bool) {
+	if seq, ok := f.log.seqOf(p.Nonce); ok || !f.reach(p.ID, waited) {
 		return seq, ok
 	}
 	return f.log.seqOf(p.Nonce)
@@ -226,7 +224,7 @@ type confirmation struct {
 
 // Current reports whether every invalidation made more than a moment ago has been applied here.
 // It asks Redis at most 40 times a second, however often it is called.
-func (f *Fleet) Current() bool {
+func (f *Fleet) Current(waited *time.Duration) bool {
 	l, now := &f.log, f.Clock.Now()
 	if !f.Up() || int64(now) < l.doubtUntil.Load() {
 		return false
@@ -234,26 +232,29 @@ func (f *Fleet) Current() bool {
 	c := l.confirmed.Load()
 	if c == nil || now-c.began > confirmedFor {
 		if ours := (&confirmation{began: now, done: make(chan struct{})}); l.confirmed.CompareAndSwap(c, ours) {
-			ours.current = f.confirm()
+			ours.current = f.confirm(waited)
 			close(ours.done)
 			return ours.current
 		}
 		c = l.confirmed.Load()
 	}
-	<-c.done
-	return c.current
+	select {
+	case <-c.done:
+		return c.current
+	default:
+		return f.await(c.done, waited, f.Budget) && c.current
+	}
 }
 
-func (f *Fleet) confirm() bool {
+func (f *Fleet) confirm(waited *time.Duration) bool {
 	var last *redis.XMessageSliceCmd
-	left := Allowance(f.Budget)
-	err := f.do(&left, func(ctx context.Context, pipe redis.Pipeliner) {
+	err := f.do(waited, func(ctx context.Context, pipe redis.Pipeliner) {
 		pipe.Set(ctx, f.writeProbeKey(), "", time.Minute) // if we can't write, neither can those with news
 		last = pipe.XRevRangeN(ctx, f.LogKey(), "+", "-", 1)
 	})
 	if err != nil || len(last.Val()) != 1 {
 		return false
 	}
-	_, reached := f.Locate(recordOf(last.Val()[0]).Position, &left)
+	_, reached := f.Locate(recordOf(last.Val()[0]).Position, waited)
 	return reached && f.Up()
 }

@@ -64,14 +64,14 @@ type Lease struct {
 func (k Key) lease() string { return string(k) + ":lease" }
 
 // Acquire settles all claims in one round trip per node.
-func (f *Fleet) Acquire(left *Allowance, claims ...*Claim) error {
+func (f *Fleet) Acquire(waited *time.Duration, claims ...*Claim) error {
 	token := string(binary.BigEndian.AppendUint64(nil, newID()))
 	// The batch may be sent after we have stopped waiting, so it gets copies.
 	asked, replies := make([]Claim, len(claims)), make([]*redis.Cmd, len(claims))
 	for i, c := range claims {
 		asked[i] = *c
 	}
-	err := f.do(left, func(ctx context.Context, pipe redis.Pipeliner) {
+	err := f.do(waited, func(ctx context.Context, pipe redis.Pipeliner) {
 		for i, c := range asked {
 			version := c.Rejected[:min(len(c.Rejected), VersionLength)]
 			replies[i] = pipe.Eval(ctx, acquireScript, []string{string(c.Key), c.Key.lease()}, token, leaseLife.Milliseconds(), version)

@@ -291,9 +291,9 @@ func (f *Fleet) flushOutbox() {
 		}
 	}
 	o.mu.Unlock()
-	left := Allowance(closeWait)
+	var waited time.Duration
 	for _, p := range waiting {
-		if f.away() || !f.await(p.heard, &left) {
+		if f.away() || !f.await(p.heard, &waited, closeWait) {
 			return
 		}
 	}

@@ -59,8 +59,8 @@ func (f *Fleet) Members() int { return int(f.presence.members.Load()) }
 func (f *Fleet) Epoch() time.Duration { return time.Duration(f.presence.offset.Load()) }
 
 func (f *Fleet) leave() {
-	if left := Allowance(f.Budget); f.Up() && f.presence.counted.Swap(false) {
-		_ = f.do(&left, func(ctx context.Context, pipe redis.Pipeliner) {
+	if f.Up() && f.presence.counted.Swap(false) {
+		_ = f.do(new(time.Duration), func(ctx context.Context, pipe redis.Pipeliner) {
 			pipe.ZRem(ctx, f.shared+"members", f.presence.id)
 		})
 	}
@@ -113,8 +113,7 @@ func (f *Fleet) Switch(name string, on bool) error {
 	}
 	value := strconv.FormatInt(at.Microseconds(), 10) + " " + strconv.FormatBool(on)
 	f.presence.merge(name, value)
-	left := f.Begin()
-	return f.do(&left, func(ctx context.Context, pipe redis.Pipeliner) { pipe.HSet(ctx, f.shared+"switches", name, value) })
+	return f.do(new(time.Duration), func(ctx context.Context, pipe redis.Pipeliner) { pipe.HSet(ctx, f.shared+"switches", name, value) })
 }
 
 func (p *presence) merge(name, value string) {

@@ -115,11 +115,20 @@ func (l *Lane) acquire(ctx context.Context, ask Ask) (*slot, error) {
 		}
 		return s, nil
 	case <-ask.Vouched:
+	case <-ask.Wanted:
+		c.withdraw(w)
+		return l.acquire(ctx, Ask{Vouched: ask.Vouched})
 	case <-timeout.C:
 		err = errOverloaded
 	case <-ctx.Done():
 		err = ctx.Err()
 	}
+	c.withdraw(w)
+	return nil, err
+}
+
+// withdraw takes a waiter out of its queue, and gives back any slot that it was granted meanwhile.
+func (c *Cap) withdraw(w *waiter) {
 	c.mu.Lock()
 	left := c.dequeue(w)
 	c.mu.Unlock()
@@ -128,7 +137,6 @@ func (l *Lane) acquire(ctx context.Context, ask Ask) (*slot, error) {
 			s.release(Neutral)
 		}
 	}
-	return nil, err
 }
 
 func (c *Cap) enqueue(l *Lane, background bool) (*waiter, time.Duration) {

@@ -39,6 +39,9 @@ type Guard struct {
 type Ask struct {
 	Paths      []string // what is asked for, so that the breaker can tell one bad path from a bad origin
 	Background bool
+	Waited     *time.Duration // on Redis so far; rates add to it
+	// Wanted is closed once a foreground caller waits for this background call, which then yields no longer.
+	Wanted <-chan struct{}
 	// Vouched is closed once a caller that already holds a slot of the cap waits for this call.
 	// The call then runs in that slot; queueing for another could deadlock.
 	Vouched <-chan struct{}
@@ -60,7 +63,7 @@ func (g *Guard) Enter(ctx context.Context, ask Ask) (*Permit, error) {
 	}
 	for _, rate := range g.Rates {
 		if err == nil {
-			err = rate.wait(ctx, ask.Background)
+			err = rate.wait(ctx, ask)
 		}
 	}
 	if err == nil && g.Lane != nil {

@@ -15,8 +15,9 @@ import (
 
 // Fleet counts for all instances at once.
 type Fleet interface {
-	// Count adds n to a fixed window's counter. It fails promptly when Redis is away.
-	Count(key string, n int64, rate limiter.Rate) (limiter.Context, error)
+	// Count adds n to a fixed window's counter. It fails promptly when Redis is away,
+	// or when its caller has waited on Redis for long enough.
+	Count(waited *time.Duration, key string, n int64, rate limiter.Rate) (limiter.Context, error)
 	// Members is the last known number of instances.
 	Members() int
 }
@@ -46,27 +47,39 @@ func (w *Windows) Close() { w.local.StopAllGoroutines() }
 
 // Take asks for n of the rate's allowance under key, and returns how many it got. When Redis is
 // away, a shared allowance is divided between the instances and any other is kept whole.
-func (w *Windows) Take(key string, n int64, rate limiter.Rate, shared bool) int64 {
-	// Remaining stops at zero. With n added to the limit, it tells how much was left before this call.
-	padded := limiter.Rate{Period: rate.Period, Limit: rate.Limit + n}
-	if w.fleet != nil {
-		if state, err := w.fleet.Count(key, n, padded); err == nil {
-			return min(n, state.Remaining)
-		}
-		if members := int64(w.fleet.Members()); shared && members > 1 {
-			share := max(1, rate.Limit/members)
-			padded = limiter.Rate{Period: rate.Period * time.Duration(share*members) / time.Duration(rate.Limit), Limit: share + n}
-		}
+func (w *Windows) Take(waited *time.Duration, key string, n int64, rate limiter.Rate, shared bool) int64 {
+	if w.fleet == nil {
+		return w.takeLocally(key, n, rate)
 	}
+	state, err := w.fleet.Count(waited, key, n, padded(rate, n))
+	if members := int64(w.fleet.Members()); shared && members > 1 {
+		share := max(1, rate.Limit/members)
+		rate = limiter.Rate{Period: rate.Period * time.Duration(share*members) / time.Duration(rate.Limit), Limit: share}
+	}
+	if err != nil {
+		return w.takeLocally(key, n, rate)
+	}
+	// Counted here too, or callers that a slow Redis fails would get a second allowance.
+	n = min(n, state.Remaining)
+	w.takeLocally(key, n, rate)
+	return n
+}
+
+// Remaining stops at zero. With n added to the limit, it tells how much was left before n were taken.
+func padded(rate limiter.Rate, n int64) limiter.Rate {
+	return limiter.Rate{Period: rate.Period, Limit: rate.Limit + n}
+}
+
+func (w *Windows) takeLocally(key string, n int64, rate limiter.Rate) int64 {
 	now := w.clock.Now()
 	current, _ := w.local.Compute(key, func(old window, _ bool) (window, otter.ComputeOp) {
 		if now >= old.ends {
-			old = window{ends: now + padded.Period}
+			old = window{ends: now + rate.Period}
 		}
 		old.count += n
 		return old, otter.WriteOp
 	})
-	return min(n, common.GetContextFromState(time.Time{}, padded, time.Time{}, current.count).Remaining)
+	return min(n, common.GetContextFromState(time.Time{}, padded(rate, n), time.Time{}, current.count).Remaining)
 }
 
 const (
@@ -104,10 +117,10 @@ func NewPacer(w *Windows, key string, limit int, period time.Duration) *Pacer {
 	}
 }
 
-func (p *Pacer) wait(ctx context.Context, background bool) error {
+func (p *Pacer) wait(ctx context.Context, ask Ask) error {
 	waiting := p.waiting.Add(1)
 	defer p.waiting.Add(-1)
-	if waiting > p.room || background && waiting > max(1, p.rate.Limit/2) {
+	if waiting > p.room || ask.Background && waiting > max(1, p.rate.Limit/2) {
 		return p.refusal
 	}
 	bounded, cancel := context.WithTimeout(ctx, pacerWait)
@@ -115,8 +128,9 @@ func (p *Pacer) wait(ctx context.Context, background bool) error {
 	select {
 	case p.turn <- struct{}{}:
 		defer func() { <-p.turn }()
-		for {
-			if p.draw() {
+		// After the first draw the caller is waiting for the limit, not for Redis.
+		for waited := ask.Waited; ; waited = new(time.Duration) {
+			if p.draw(waited) {
 				return nil
 			}
 			if p.rate.Period > pacerWait || !clock.Sleep(bounded, p.askAgainAfter()) {
@@ -141,9 +155,9 @@ func (p *Pacer) askAgainAfter() time.Duration {
 }
 
 // draw takes one call's allowance, fetching enough for the whole queue in one round trip.
-func (p *Pacer) draw() bool {
+func (p *Pacer) draw(waited *time.Duration) bool {
 	if p.spare == 0 || p.windows.clock.Now() > p.fresh {
-		p.spare = p.windows.Take(p.key, min(p.waiting.Load(), p.rate.Limit), p.rate, true)
+		p.spare = p.windows.Take(waited, p.key, min(p.waiting.Load(), p.rate.Limit), p.rate, true)
 		p.fresh = p.windows.clock.Now() + shortWindow
 	}
 	if p.spare == 0 {
