@@ -24,7 +24,7 @@ const overloadFor = 15 * time.Second
 
 // overload offers 5 times the capacity in distinct keys, with 1 s deadlines. It reports the
 // answers that finished in time and within the run, as a share of what the origin could do.
-func overload(b *testing.B, in *instance, capacity float64, drain func()) {
+func overload(b *testing.B, fleet []*instance, capacity float64, drain func()) {
 	var answered atomic.Int64
 	began := time.Now()
 	time.AfterFunc(overloadFor, drain)
@@ -32,7 +32,7 @@ func overload(b *testing.B, in *instance, capacity float64, drain func()) {
 		ctx, cancel := context.WithTimeout(b.Context(), time.Second)
 		defer cancel()
 		asked := time.Now()
-		if in.get(ctx, i).Status == 200 && time.Since(asked) < time.Second && time.Since(began) < overloadFor {
+		if fleet[rand.IntN(len(fleet))].get(ctx, i).Status == 200 && time.Since(asked) < time.Second && time.Since(began) < overloadFor {
 			answered.Add(1)
 		}
 	})
@@ -42,14 +42,24 @@ func overload(b *testing.B, in *instance, capacity float64, drain func()) {
 // The origin's throughput halves at twice its best concurrency.
 func BenchmarkOverload(b *testing.B) {
 	for _, o := range []struct {
-		best int
-		work time.Duration
-	}{{8, 20 * ms}, {3, 20 * ms}, {40, 50 * ms}} {
-		b.Run(fmt.Sprint("best-at-", o.best), func(b *testing.B) {
+		best, instances int
+		work            time.Duration
+		uneven          bool
+	}{{8, 1, 20 * ms, false}, {3, 1, 20 * ms, false}, {40, 1, 50 * ms, false}, {32, 4, 50 * ms, false}, {32, 4, 20 * ms, true}} {
+		b.Run(fmt.Sprintf("best-at-%d-on-%d-uneven-%t", o.best, o.instances, o.uneven), func(b *testing.B) {
 			both(b, func(b *testing.B, c contender) {
 				origin := simorigin.New(o.best, 1)
-				in := c.start(b, "", time.Hour, func() { origin.Do(time.Duration((0.9 + 0.2*rand.Float64()) * float64(o.work))) })
-				overload(b, in, float64(o.best)/o.work.Seconds(), func() { origin.Resize(1 << 30) })
+				var fleet []*instance
+				for range o.instances {
+					fleet = append(fleet, c.start(b, "", time.Hour, func() {
+						share := 0.9 + 0.2*rand.Float64()
+						if o.uneven {
+							share = rand.ExpFloat64()
+						}
+						origin.Do(time.Duration(share * float64(o.work)))
+					}))
+				}
+				overload(b, fleet, float64(o.best)/o.work.Seconds(), func() { origin.Resize(1 << 30) })
 			})
 		})
 	}
@@ -82,7 +92,7 @@ func BenchmarkOverloadSQLite(b *testing.B) {
 			capacity = max(capacity, float64(done.Load())/time.Since(began).Seconds())
 		}
 		b.ReportMetric(capacity, "capacity/s")
-		overload(b, c.start(b, "", time.Hour, query), capacity, drain)
+		overload(b, []*instance{c.start(b, "", time.Hour, query)}, capacity, drain)
 	})
 }
 

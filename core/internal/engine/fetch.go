@@ -96,7 +96,9 @@ func (e *Engine) Fetch(ctx context.Context, origin Origin, jobs ...*Job) {
 			}
 			waited = max(waited, job.Waited)
 		}
-		stop()
+		if stop(); ctx.Err() != nil {
+			crew.abandoned.fire()
+		}
 	}
 	for _, job := range jobs {
 		job.Waited = waited

@@ -22,7 +22,10 @@ func (c *crew) fill(ctx context.Context, flights []*flight, waited *time.Duratio
 		return
 	}
 	e := c.engine
-	ask := guard.Ask{Background: c.background, Vouched: c.vouched.channel(), Waited: waited}
+	ask := guard.Ask{Background: c.background, Vouched: c.vouched.channel(), Waited: waited, Gone: ctx.Done()}
+	if c.mode == Detached { // whose ctx also ends when its caller is served stale
+		ask.Gone = c.abandoned.channel()
+	}
 	if c.background {
 		ask.Wanted = c.wanted.channel()
 	}

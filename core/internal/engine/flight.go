@@ -60,7 +60,7 @@ type crew struct {
 	background bool
 	flights    []*flight
 
-	vouched, wanted event // as in guard.Ask
+	vouched, wanted, abandoned event // as in guard.Ask
 }
 
 // An event happens once at most. Its channel is made only if somebody asks for it.

@@ -84,7 +84,7 @@ func (e *Engine) newRun(parent context.Context, p *Policy, origin Origin, permit
 
 // Pass takes a call that stores nothing through the guard. The caller must Finish or End the run.
 func (e *Engine) Pass(ctx context.Context, p *Policy, origin Origin, label string, timeout time.Duration, waited *time.Duration) (*Run, error) {
-	ask := guard.Ask{Paths: []string{label}, Waited: waited}
+	ask := guard.Ask{Paths: []string{label}, Waited: waited, Gone: ctx.Done()}
 	if parent := RunOf(ctx); parent != nil && parent.policy.Guard.SharesCap(&p.Guard) && parent.state.Load() == running {
 		vouched := make(chan struct{})
 		close(vouched)

@@ -71,11 +71,12 @@ func (l *Lane) Load() (limit, running, waiting int) {
 
 type slot struct {
 	cap  *Cap
-	call *call
+	call call
 }
 
 type waiter struct {
 	since   time.Duration
+	gone    <-chan struct{}
 	lane    *Lane // nil for background work
 	place   *list.Element
 	granted chan *slot // nil is sent when the waiter is shed
@@ -88,7 +89,7 @@ func (c *Cap) limit() int {
 	return c.tuner.limit
 }
 
-func (c *Cap) full() bool { return c.tuner == nil || c.tuner.holding() }
+func (c *Cap) full() bool { return c.tuner == nil || c.tuner.full() }
 
 // roomForBackground keeps a quarter of the slots for foreground calls.
 func (c *Cap) roomForBackground() bool {
@@ -100,9 +101,9 @@ func (l *Lane) acquire(ctx context.Context, ask Ask) (*slot, error) {
 	c.mu.Lock()
 	if ask.Background && c.roomForBackground() || !ask.Background && c.waiting == 0 && c.running < c.limit() {
 		defer c.mu.Unlock()
-		return c.admit(), nil
+		return c.admit(0, ask.Gone), nil
 	}
-	w, patience := c.enqueue(l, ask.Background)
+	w, patience := c.enqueue(l, ask)
 	c.mu.Unlock()
 
 	timeout := time.NewTimer(patience)
@@ -117,7 +118,7 @@ func (l *Lane) acquire(ctx context.Context, ask Ask) (*slot, error) {
 	case <-ask.Vouched:
 	case <-ask.Wanted:
 		c.withdraw(w)
-		return l.acquire(ctx, Ask{Vouched: ask.Vouched})
+		return l.acquire(ctx, Ask{Vouched: ask.Vouched, Gone: ask.Gone})
 	case <-timeout.C:
 		err = errOverloaded
 	case <-ctx.Done():
@@ -139,13 +140,13 @@ func (c *Cap) withdraw(w *waiter) {
 	}
 }
 
-func (c *Cap) enqueue(l *Lane, background bool) (*waiter, time.Duration) {
-	w := &waiter{since: c.clock.Now(), granted: make(chan *slot, 1)}
+func (c *Cap) enqueue(l *Lane, ask Ask) (*waiter, time.Duration) {
+	w := &waiter{since: c.clock.Now(), gone: ask.Gone, granted: make(chan *slot, 1)}
 	if c.tuner != nil && !c.ticking {
 		c.ticking = true
 		time.AfterFunc(tuneEvery, c.tick)
 	}
-	if background {
+	if ask.Background {
 		w.place = c.background.PushBack(w)
 		return w, backgroundWait
 	}
@@ -199,13 +200,19 @@ func (c *Cap) pickLane(rank func(*Lane) float64) (lowest *Lane) {
 	return lowest
 }
 
-func (c *Cap) admit() *slot {
+func (c *Cap) admit(waited time.Duration, gone <-chan struct{}) *slot {
 	c.running++
 	s := &slot{cap: c}
 	if c.tuner != nil {
-		s.call = c.tuner.admit(c.clock.Now(), c.running, c.queued())
+		s.call = call{start: c.clock.Now(), waited: waited, gone: gone}
+		c.tuner.admit(&s.call, c.running, c.queued())
 	}
 	return s
+}
+
+func (c *Cap) admitWaiter(place *list.Element, now time.Duration) {
+	w := place.Value.(*waiter)
+	c.grant(place, c.admit(now-w.since, w.gone))
 }
 
 func (c *Cap) queued() bool { return c.waiting > 0 || c.background.Len() > 0 }
@@ -216,7 +223,7 @@ func (s *slot) release(outcome Outcome) {
 	defer c.mu.Unlock()
 	c.running--
 	if c.tuner != nil {
-		c.tuner.finish(s.call, c.clock.Now(), outcome)
+		c.tuner.finish(&s.call, c.clock.Now(), outcome)
 	}
 	c.dispatch()
 }
@@ -243,9 +250,9 @@ func (c *Cap) dispatch() {
 		if (c.tuner == nil || c.tuner.strained()) && now-next.Value.(*waiter).since > standingQueue {
 			next = l.queue.Back()
 		}
-		c.grant(next, c.admit())
+		c.admitWaiter(next, now)
 	}
 	for c.background.Len() > 0 && c.roomForBackground() {
-		c.grant(c.background.Front(), c.admit())
+		c.admitWaiter(c.background.Front(), now)
 	}
 }

@@ -40,6 +40,8 @@ type Ask struct {
 	Paths      []string // what is asked for, so that the breaker can tell one bad path from a bad origin
 	Background bool
 	Waited     *time.Duration // on Redis so far; rates add to it
+	// Gone is closed if the client gives up, which it may do while the call runs on.
+	Gone <-chan struct{}
 	// Wanted is closed once a foreground caller waits for this background call, which then yields no longer.
 	Wanted <-chan struct{}
 	// Vouched is closed once a caller that already holds a slot of the cap waits for this call.

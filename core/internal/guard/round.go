@@ -14,6 +14,10 @@ type call struct {
 	start, took time.Duration
 	outcome     Outcome
 	done        bool
+
+	waited   time.Duration   // for its slot
+	gone     <-chan struct{} // closed when its client leaves
+	patience time.Duration   // how long that client stayed, if it has left
 }
 
 // A round is the calls admitted under one limit. They go on finishing after it has closed.
@@ -58,6 +62,50 @@ func (r *round) sampleKind() Outcome {
 	return Succeeded
 }
 
+func (r *round) noteLeavers(now time.Duration) {
+	for _, c := range r.calls {
+		select {
+		case <-c.gone:
+			c.gone, c.patience = nil, c.waited+now-c.start
+		default:
+		}
+	}
+}
+
+// hopeless reports whether the origin has slowed until many calls are too slow for their clients, even had they
+// not queued. That is never so in an app that works, and clients can't bring it about by hanging up.
+func (r *round) hopeless(healthy *round, now time.Duration) bool {
+	const leastPatience = 500 * time.Millisecond
+	late := 0
+	for _, c := range r.calls {
+		took := c.took
+		if !c.done {
+			took = now - c.start
+		}
+		if c.outcome == TimedOut || c.patience > leastPatience && took > c.patience {
+			late++
+		}
+	}
+	if healthy == nil {
+		return late >= 2 && 4*late >= 3*len(r.calls)
+	}
+	return late >= 2 && 3*late >= len(r.calls) && r.versus(healthy, now).slower > 0.7
+}
+
+// typical is the geometric mean of the round's latencies.
+func (r *round) typical(now time.Duration) time.Duration {
+	r = r.elders(now)
+	mean, _, _ := r.logLatency(r.sampleKind(), r.horizon(now))
+	return time.Duration(math.Exp(mean) * float64(time.Second))
+}
+
+// spread is the standard deviation of the round's log latencies, up to 1.
+func (r *round) spread(now time.Duration) float64 {
+	r = r.elders(now)
+	_, variance, _ := r.logLatency(r.sampleKind(), r.horizon(now))
+	return min(1, math.Sqrt(variance))
+}
+
 // longest is the latency of the slowest call that has finished.
 func (r *round) longest() (took time.Duration) {
 	for _, c := range r.calls {
@@ -68,7 +116,27 @@ func (r *round) longest() (took time.Duration) {
 
 // uneven reports whether latencies differ so much that a few calls say little.
 func (r *round) uneven() bool {
-	return r.longest() > 0 && slices.ContainsFunc(r.calls, func(c *call) bool { return c.done && 2*c.took < r.longest() })
+	if r == nil {
+		return false
+	}
+	longest := r.longest()
+	return slices.ContainsFunc(r.calls, func(c *call) bool { return c.done && 2*c.took < longest })
+}
+
+// elders is the round without its latest calls, if those are too young to say anything yet.
+func (r *round) elders(now time.Duration) *round {
+	n := len(r.calls)
+	if n < 3 {
+		return r
+	}
+	old := *r
+	for least := (now - r.calls[n/3].start) / 2; n > 2 && now-r.calls[n-1].start < least; {
+		n--
+	}
+	if old.calls = r.calls[:n]; old.horizon(now) == r.horizon(now) {
+		return r
+	}
+	return &old
 }
 
 // horizon is the latency up to which the round is fully known.
@@ -81,12 +149,12 @@ func (r *round) horizon(now time.Duration) time.Duration {
 	return math.MaxInt64
 }
 
-// logLatency is the mean of ln(seconds), and the variance of that mean, with slower calls counted at
+// logLatency is the mean, variance and number of ln(seconds), with slower calls counted at
 // the horizon. On a log scale a few very slow calls don't drown the rest.
-func (r *round) logLatency(kind Outcome, horizon time.Duration) (mean, variance float64, ok bool) {
+func (r *round) logLatency(kind Outcome, horizon time.Duration) (mean, variance, n float64) {
 	// Shorter times say more of the scheduler than of the origin.
 	const resolution = 200 * time.Microsecond
-	var n, sum, squares float64
+	var sum, squares float64
 	for _, c := range r.calls {
 		took := horizon
 		if c.done {
@@ -99,18 +167,18 @@ func (r *round) logLatency(kind Outcome, horizon time.Duration) (mean, variance 
 		n, sum, squares = n+1, sum+x, squares+x*x
 	}
 	if n < 2 {
-		return 0, 0, false
+		return 0, 0, 0
 	}
 	mean = sum / n
-	return mean, max(0, squares/n-mean*mean) / (n - 1), true
+	return mean, max(0, squares/n-mean*mean) * n / (n - 1), n
 }
 
 // A comparison says how a round differs from an earlier one, on a log scale.
 type comparison struct {
-	slower float64
-	gain   float64 // above 0, the change in concurrency was worth the change in latency
-	noise  float64 // the standard error of both
-	ok     bool
+	wider, slower float64
+	gain          float64 // above 0, the change in concurrency was worth the change in latency
+	noise         float64 // the standard error of both
+	ok            bool
 }
 
 // versus cuts both rounds off at one horizon, so unfinished calls bias neither.
@@ -118,15 +186,19 @@ func (r *round) versus(base *round, now time.Duration) comparison {
 	if base == nil {
 		return comparison{}
 	}
+	r = r.elders(now)
 	kind, horizon := base.sampleKind(), min(r.horizon(now), base.horizon(now))
-	mean, variance, ok := r.logLatency(kind, horizon)
-	baseMean, baseVariance, baseOK := base.logLatency(kind, horizon)
-	if !ok || !baseOK {
+	mean, variance, n := r.logLatency(kind, horizon)
+	baseMean, baseVariance, baseN := base.logLatency(kind, horizon)
+	if n == 0 || baseN == 0 {
 		return comparison{}
 	}
 	slower := mean - baseMean
 	wider := math.Log(r.concurrency() / base.concurrency())
-	return comparison{slower, elasticity*wider - slower, math.Sqrt(variance + baseVariance), true}
+	return comparison{wider, slower, elasticity*wider - slower, math.Sqrt(max(variance, baseVariance) * (1/n + 1/baseN)), true}
 }
 
 func (c comparison) clearlyWorse() bool { return c.slower > max(0.15, 2.5*c.noise) && c.gain < -0.05 }
+
+// slowerBy reports whether the round was slower by more than a margin plus so many standard errors.
+func (c comparison) slowerBy(margin, errors float64) bool { return c.slower > margin+errors*c.noise }

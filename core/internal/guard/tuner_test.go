@@ -18,21 +18,24 @@ var seeds = flag.Int("seeds", 1, "runs of each simulation of the cap")
 
 const ms = time.Millisecond
 
+type workload func(r *rand.Rand, at time.Duration) time.Duration
+
 // A trial offers open-loop load to cold caps under simulated time.
 type trial struct {
-	perSecond float64
-	length    time.Duration
-	deadline  time.Duration
-	instances int
-	outcome   Outcome
-	origin    *simorigin.Origin
-	work      func(r *rand.Rand, at time.Duration) time.Duration
-	each      func(at time.Duration, limit int)
+	perSecond  float64
+	length     time.Duration
+	deadline   time.Duration
+	hangUpFrom time.Duration // if set, clients stay for only 600 ms from then on
+	instances  int
+	outcome    Outcome
+	origin     *simorigin.Origin
+	work       workload
+	each       func(at time.Duration, limit int)
 }
 
 type tally struct {
-	inTime, shed int
-	longestWait  time.Duration
+	inTime, inLastThird, shed int
+	longestWait               time.Duration
 }
 
 func (tr trial) run(seed int) (got tally) {
@@ -50,10 +53,14 @@ func (tr trial) run(seed int) (got tally) {
 		if limit, _, _ := g.Lane.Load(); tr.each != nil {
 			tr.each(asked, limit)
 		}
+		deadline := tr.deadline
+		if tr.hangUpFrom > 0 && asked > tr.hangUpFrom {
+			deadline = 600 * ms
+		}
 		wg.Go(func() {
-			ctx, cancel := context.WithTimeout(context.Background(), tr.deadline)
+			ctx, cancel := context.WithTimeout(context.Background(), deadline)
 			defer cancel()
-			permit, err := g.Enter(ctx, Ask{})
+			permit, err := g.Enter(ctx, Ask{Gone: ctx.Done()})
 			waited := c.Now() - asked
 			if err == nil {
 				tr.origin.Do(work)
@@ -66,6 +73,9 @@ func (tr trial) run(seed int) (got tally) {
 				got.shed++
 			} else if ctx.Err() == nil && c.Now() <= tr.length {
 				got.inTime++
+				if c.Now() > tr.length*2/3 {
+					got.inLastThird++
+				}
 			}
 		})
 	}
@@ -82,14 +92,27 @@ func simulate(t *testing.T, name string, body func(t *testing.T, seed int)) {
 	})
 }
 
+func even(work time.Duration) workload {
+	return func(r *rand.Rand, _ time.Duration) time.Duration {
+		return time.Duration((0.9 + 0.2*r.Float64()) * float64(work))
+	}
+}
+
+// unevenly spreads each call's work exponentially.
+func unevenly(work workload) workload {
+	return func(r *rand.Rand, at time.Duration) time.Duration {
+		return time.Duration(r.ExpFloat64() * float64(work(r, at)))
+	}
+}
+
 func TestAnOverloadedOriginStaysNearItsBest(t *testing.T) {
 	for _, c := range []struct {
-		best, instances int
-		work            time.Duration
-		thrash          float64
-		uneven          bool
-		outcome         Outcome
-		atLeast         float64
+		best    int
+		work    time.Duration
+		thrash  float64
+		uneven  bool
+		outcome Outcome
+		atLeast float64
 	}{
 		{best: 8, work: 20 * ms, thrash: 1, atLeast: 0.85},
 		{best: 8, work: 10 * ms, thrash: 2, atLeast: 0.8},
@@ -101,33 +124,73 @@ func TestAnOverloadedOriginStaysNearItsBest(t *testing.T) {
 		{best: 5, work: 20 * ms, thrash: 1, atLeast: 0.75},
 		{best: 20, work: 40 * ms, thrash: 1, atLeast: 0.75},
 		{best: 50, work: 50 * ms, thrash: 1, atLeast: 0.75},
-		{best: 32, work: 50 * ms, thrash: 1, instances: 4, atLeast: 0.7},
-		{best: 16, work: 20 * ms, thrash: 1, instances: 4, atLeast: 0.7},
-		{best: 32, work: 50 * ms, thrash: 0.5, instances: 4, uneven: true, atLeast: 0.3},
 	} {
 		simulate(t, fmt.Sprintf("%+v", c), func(t *testing.T, seed int) {
-			capacity := float64(c.best) / c.work.Seconds()
+			capacity, work := float64(c.best)/c.work.Seconds(), even(c.work)
+			if c.uneven {
+				work = unevenly(work)
+			}
 			got := trial{
 				perSecond: 5 * capacity, length: 15 * time.Second, deadline: time.Second,
-				instances: c.instances, outcome: c.outcome, origin: simorigin.New(c.best, c.thrash),
-				work: func(r *rand.Rand, _ time.Duration) time.Duration {
-					if c.uneven {
-						return time.Duration(r.ExpFloat64() * float64(c.work))
-					}
-					return time.Duration((0.9 + 0.2*r.Float64()) * float64(c.work))
-				},
+				outcome: c.outcome, origin: simorigin.New(c.best, c.thrash), work: work,
 			}.run(seed)
 			share := float64(got.inTime) / (15 * capacity)
-			t.Logf("seed %d: %.0f%% of capacity", seed, 100*share)
-			if share < c.atLeast {
+			if t.Logf("seed %d: %.0f%% of capacity", seed, 100*share); share < c.atLeast {
 				t.Errorf("want %.0f%%", 100*c.atLeast)
 			}
 		})
 	}
 }
 
+// Instances that each looked only at their own concurrency would push one another upwards until nothing was answered.
+func TestAFleetFindsTheBestOfASharedOrigin(t *testing.T) {
+	for _, c := range []struct {
+		instances, best int
+		thrash          float64
+		uneven          bool
+		atLeast         float64 // over the last third
+	}{
+		{instances: 4, best: 32, thrash: 1, atLeast: 0.75},
+		{instances: 4, best: 16, thrash: 1, atLeast: 0.75},
+		{instances: 16, best: 64, thrash: 1, atLeast: 0.75},
+		{instances: 4, best: 32, thrash: 0.5, uneven: true, atLeast: 0.5},
+		{instances: 10, best: 100, thrash: 0.3, uneven: true, atLeast: 0.5},
+		{instances: 16, best: 64, thrash: 0.5, uneven: true, atLeast: 0.2},
+	} {
+		simulate(t, fmt.Sprintf("%+v", c), func(t *testing.T, seed int) {
+			const length = 30 * time.Second
+			capacity, work := float64(c.best)/(50*ms).Seconds(), even(50*ms)
+			if c.uneven {
+				work = unevenly(work)
+			}
+			got := trial{perSecond: 5 * capacity, length: length, deadline: time.Second, instances: c.instances, origin: simorigin.New(c.best, c.thrash), work: work}.run(seed)
+			share, lastThird := float64(got.inTime)/(capacity*length.Seconds()), float64(got.inLastThird)/(capacity*length.Seconds()/3)
+			if t.Logf("seed %d: %.0f%%, then %.0f%% of capacity", seed, 100*share, 100*lastThird); lastThird < c.atLeast {
+				t.Errorf("want %.0f%%", 100*c.atLeast)
+			}
+		})
+	}
+}
+
+func TestClientsThatHangUpDoNotLowerTheLimit(t *testing.T) {
+	simulate(t, "2s", func(t *testing.T, seed int) {
+		lowest := maxLimit
+		trial{
+			perSecond: 100, length: 20 * time.Second, deadline: time.Minute, hangUpFrom: 10 * time.Second, origin: simorigin.New(1e9, 0), work: even(2 * time.Second),
+			each: func(at time.Duration, limit int) {
+				if at > 10*time.Second {
+					lowest = min(lowest, limit)
+				}
+			},
+		}.run(seed)
+		if lowest < 200 {
+			t.Errorf("200 calls run at once, and the limit fell to %d", lowest)
+		}
+	})
+}
+
 func TestAHealthyOriginLosesNothing(t *testing.T) {
-	mix := func(share float64, slow time.Duration) func(*rand.Rand, time.Duration) time.Duration {
+	mix := func(share float64, slow time.Duration) workload {
 		return func(r *rand.Rand, _ time.Duration) time.Duration {
 			if r.Float64() < share {
 				return slow
@@ -135,7 +198,7 @@ func TestAHealthyOriginLosesNothing(t *testing.T) {
 			return 5 * ms
 		}
 	}
-	from := func(first, then time.Duration) func(*rand.Rand, time.Duration) time.Duration {
+	from := func(first, then time.Duration) workload {
 		return func(_ *rand.Rand, at time.Duration) time.Duration {
 			if at > 3*time.Second {
 				return then
@@ -143,15 +206,18 @@ func TestAHealthyOriginLosesNothing(t *testing.T) {
 			return first
 		}
 	}
-	for name, work := range map[string]func(*rand.Rand, time.Duration) time.Duration{
-		"200ms":          mix(1, 200*ms),
-		"3s":             mix(1, 3*time.Second),
-		"5% take 1s":     mix(0.05, time.Second),
-		"20% take 3s":    mix(0.2, 3*time.Second),
-		"50% take 300ms": mix(0.5, 300*ms),
-		"20ms to 200ms":  from(20*ms, 200*ms),
-		"200ms to 600ms": from(200*ms, 600*ms),
-		"5ms to 1s":      from(5*ms, time.Second),
+	for name, work := range map[string]workload{
+		"200ms":                 mix(1, 200*ms),
+		"3s":                    mix(1, 3*time.Second),
+		"5% take 1s":            mix(0.05, time.Second),
+		"20% take 3s":           mix(0.2, 3*time.Second),
+		"50% take 300ms":        mix(0.5, 300*ms),
+		"20ms to 200ms":         from(20*ms, 200*ms),
+		"200ms to 600ms":        from(200*ms, 600*ms),
+		"5ms to 1s":             from(5*ms, time.Second),
+		"uneven, 20ms to 200ms": unevenly(from(20*ms, 200*ms)),
+		"uneven, 5ms to 500ms":  unevenly(from(5*ms, 500*ms)),
+		"uneven, 50ms to 500ms": unevenly(from(50*ms, 500*ms)),
 		"2 to 500ms": func(r *rand.Rand, _ time.Duration) time.Duration {
 			return 2*ms + time.Duration(r.Int64N(int64(498*ms)))
 		},
@@ -198,6 +264,27 @@ func TestTheCapFollowsACollapseAndARecovery(t *testing.T) {
 			t.Logf("seed %d: down in %v, up in %v", seed, fell.Round(ms), rose.Round(ms))
 			if fell > 5*time.Second || rose > 8*time.Second {
 				t.Error("too slow")
+			}
+		})
+	}
+}
+
+func TestTheCapRecoversFromAnOriginThatHung(t *testing.T) {
+	for _, hang := range []time.Duration{4 * time.Second, time.Hour} {
+		simulate(t, hang.String(), func(t *testing.T, seed int) {
+			const hangs, recovers, length = 3 * time.Second, 23 * time.Second, 45 * time.Second
+			got := trial{
+				perSecond: 1000, length: length, deadline: time.Second, origin: simorigin.New(1e9, 0),
+				work: func(_ *rand.Rand, at time.Duration) time.Duration {
+					if at > hangs && at < recovers {
+						return hang
+					}
+					return 20 * ms
+				},
+			}.run(seed)
+			share := float64(got.inLastThird) / (1000 * length.Seconds() / 3)
+			if t.Logf("seed %d: %.0f%% answered from 7 s after", seed, 100*share); share < 0.95 {
+				t.Error("want 95%")
 			}
 		})
 	}
