@@ -97,7 +97,9 @@ func (fs fields) applyInto(h http.Header, room []string) []string {
 			delete(h, f.name)
 			continue
 		}
-		room = append(room, f.values...)
+		for _, value := range f.values { // nearly always one, for which a copy is slower
+			room = append(room, value)
+		}
 		h[f.name], room = room[:len(room):len(room)], room[len(room):]
 	}
 	return room

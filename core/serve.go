@@ -31,7 +31,7 @@ var sourceStatus = [...]string{
 func (r *rule) prepare(w http.ResponseWriter, req *http.Request, res *response, en *engine.Entry, cacheStatus, age string) (int, []byte) {
 	h := w.Header()
 	encodedAbove := res.compressible && compressesAbove(h)
-	room := res.fields.applyInto(h, make([]string, 0, res.values+2))
+	room := res.fields.applyInto(h, roomFor(res.values+2))
 	if res.upstream != "" {
 		cacheStatus = res.upstream + cacheStatus
 	}
@@ -63,6 +63,14 @@ func (r *rule) prepare(w http.ResponseWriter, req *http.Request, res *response, 
 		return status, nil
 	}
 	return status, body
+}
+
+// roomFor is make, which is slower for a size that the compiler doesn't know. Most responses have a type and an ETag, and we add two.
+func roomFor(values int) []string {
+	if values <= 4 {
+		return new([4]string)[:0]
+	}
+	return make([]string, 0, values)
 }
 
 // unchangedFor reports whether the client has this response already (RFC 9110, section 13.2.2).
