@@ -10,22 +10,21 @@ import (
 // anonymousAddr stands in for the client's address. It is neither loopback nor private, which apps tend to trust.
 const anonymousAddr = "192.0.2.1:0"
 
-// sharedHeaders is the request header that a fill may see: what is keyed and, if asked for, what is visible.
-func (k *keying) sharedHeaders(from, above http.Header, withVisible bool) http.Header {
-	h := make(http.Header)
+// sharedHeaders adds the request headers that a fill may see to h, which may be nil: what is keyed and, if asked for, what is visible.
+func (k *keying) sharedHeaders(h, from, above http.Header, withVisible bool) http.Header {
 	for name, values := range from {
-		switch k.treat(name, above) {
-		case keyed:
-			h[name] = slices.Clone(values)
-		case visible:
-			if withVisible {
-				h[name] = slices.Clone(values)
-			}
-		case byCookie:
-			if line := k.keyedCookies(values); line != "" {
-				h[name] = []string{line}
-			}
+		switch treatment := k.treat(name, above); {
+		case treatment == keyed, treatment == visible && withVisible:
+			values = slices.Clone(values)
+		case treatment == byCookie && k.keyedCookies(values) != "":
+			values = []string{k.keyedCookies(values)}
+		default:
+			continue
 		}
+		if h == nil {
+			h = http.Header{}
+		}
+		h[name] = values
 	}
 	return h
 }
@@ -44,7 +43,7 @@ func joinURL(path, query string) string {
 // anonymize copies a request without anything that identifies its caller and is not in its key.
 func (k *keying) anonymize(ctx context.Context, r *http.Request, above http.Header) *http.Request {
 	clean := r.WithContext(ctx) // keeps the route's pattern and parameters
-	clean.Header = k.sharedHeaders(r.Header, above, true)
+	clean.Header = k.sharedHeaders(http.Header{}, r.Header, above, true)
 	clean.RemoteAddr, clean.Body = anonymousAddr, http.NoBody
 	clean.Form, clean.PostForm, clean.MultipartForm, clean.Trailer = nil, nil, nil, nil
 	if r.TLS != nil {

@@ -109,7 +109,7 @@ func (x *Exchange) otherVariant(job *engine.Job) *response {
 func (x *Exchange) fetch(spec *engine.Spec, variant string) *engine.Job {
 	rule, e := x.rule, x.rule.cache.engine
 	if rule.Scope == nil {
-		spec.Refresher = x.newReplay(variant, false)
+		spec.Refresher = x.newReplay(spec, variant, false)
 	}
 	x.bypass = reason{}
 	switch {
@@ -120,7 +120,7 @@ func (x *Exchange) fetch(spec *engine.Spec, variant string) *engine.Job {
 	}
 	// A caller can walk away from a replay, as a soft timeout needs, but not from its own run.
 	if x.bypass.kind != "" || rule.SoftTimeout > 0 && e.Peek(spec.Policy, spec.Key) != nil {
-		job := x.ask(x.newReplay(variant, true), spec, false)
+		job := x.ask(x.newReplay(spec, variant, true), spec, false)
 		if x.bypass.kind != "" || !errors.Is(job.Err, engine.ErrUnable) {
 			return job
 		}

@@ -48,7 +48,7 @@ func checkKeys(t *testing.T, a, b string) {
 			}
 			path, _ := receivedURL(clean)
 			keys = append(keys, string(key))
-			seen = append(seen, fmt.Sprintf("%q %q %q %q %q", clean.Host, path, clean.URL.Path, clean.URL.RawQuery, k.sharedHeaders(clean.Header, nil, false)))
+			seen = append(seen, fmt.Sprintf("%q %q %q %q %q", clean.Host, path, clean.URL.Path, clean.URL.RawQuery, k.sharedHeaders(nil, clean.Header, nil, false)))
 		}
 		if len(keys) == 2 && (keys[0] == keys[1]) != (seen[0] == seen[1]) {
 			t.Fatalf("keying %d: same key %v for %s and %s", i, keys[0] == keys[1], seen[0], seen[1])

@@ -32,17 +32,15 @@ type replay struct {
 	forCaller bool
 }
 
-func (x *Exchange) newReplay(variant string, forCaller bool) *replay {
-	path, query := receivedURL(x.r)
+func (x *Exchange) newReplay(spec *engine.Spec, variant string, forCaller bool) *replay {
+	_, query := receivedURL(x.r)
 	k := &x.rule.keying
 	server, _ := x.r.Context().Value(http.ServerContextKey).(*http.Server)
 	p := &replay{
 		rule: x.rule, server: server, key: x.key, secure: x.r.TLS != nil, variant: variant, forCaller: forCaller,
-		host: strings.Clone(x.r.Host), uri: strings.Clone(joinURL(path, k.keyedQuery(query))),
+		host: strings.Clone(x.r.Host), uri: joinURL(spec.Label, k.keyedQuery(query)),
 	}
-	if header := k.sharedHeaders(x.r.Header, x.w.Header(), forCaller); len(header) > 0 {
-		p.header = header
-	}
+	p.header = k.sharedHeaders(nil, x.r.Header, x.w.Header(), forCaller)
 	return p
 }
 

@@ -137,6 +137,7 @@ func decodeResponse(data string, _ bool) (engine.Value, error) {
 	status, flags := r.Uint(), r.Uint()
 	res := &response{status: int(status), madeETag: flags&flagMadeETag != 0, variant: r.Text()}
 	res.fields = make(fields, r.Count())
+	values := make([]string, 0, len(res.fields))
 	for i := range res.fields {
 		f := &res.fields[i]
 		f.name = r.Text()
@@ -144,10 +145,10 @@ func decodeResponse(data string, _ bool) (engine.Value, error) {
 		if f.adds = count%2 == 1; count/2 > uint64(len(r.Data)) || !httpguts.ValidHeaderFieldName(f.name) {
 			return nil, wire.ErrShort
 		}
-		f.values = make([]string, count/2)
-		for j := range f.values {
-			f.values[j] = r.Text()
+		for range count / 2 {
+			values = append(values, r.Text())
 		}
+		f.values, values = slices.Clip(values), values[len(values):]
 	}
 	body := r.Text()
 	if r.Err != nil || r.Data != "" || status < 200 || status > 999 {

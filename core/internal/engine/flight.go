@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -59,6 +60,7 @@ type crew struct {
 	waited     time.Duration // on Redis, until its first run began
 	background bool
 	flights    []*flight
+	only       [1]*flight // room for the usual one
 
 	vouched, wanted, abandoned event // as in guard.Ask
 }
@@ -78,6 +80,9 @@ func (e *event) fire() { e.firing.Do(func() { close(e.channel()) }) }
 
 func (c *crew) add(job *Job) *flight {
 	f := &flight{Spec: job.Spec, crew: c, spare: job.old, newerThan: job.newerThan, done: make(chan struct{})}
+	if c.flights == nil {
+		c.flights = c.only[:0]
+	}
 	c.flights, c.background = append(c.flights, f), job.Background
 	return f
 }
@@ -192,11 +197,16 @@ func (c *crew) lead(ctx context.Context) {
 }
 
 // keepOpen visits flights, and returns those that have not landed afterwards.
-func keepOpen(flights []*flight, visit func(*flight)) (open []*flight) {
+func keepOpen(flights []*flight, visit func(*flight)) []*flight {
+	landed := func(f *flight) bool { return f.landed.Load() }
 	for _, f := range flights {
-		if visit(f); !f.landed.Load() {
-			open = append(open, f)
-		}
+		visit(f)
 	}
-	return open
+	switch {
+	case !slices.ContainsFunc(flights, landed):
+		return flights
+	case len(flights) == 1:
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(flights), landed)
 }

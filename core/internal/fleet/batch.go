@@ -20,10 +20,11 @@ const (
 
 // The batcher sends the commands of concurrent callers as one pipeline. A lone caller's go at once.
 type batcher struct {
-	mu      sync.Mutex
-	open    *batch
-	sending int // goroutines at work
-	stuck   int // of those, the ones that are past the budget
+	mu       sync.Mutex
+	open     *batch
+	lastKeys int // the next batch is likely to have as many
+	sending  int // goroutines at work
+	stuck    int // of those, the ones that are past the budget
 }
 
 type batch struct {
@@ -44,7 +45,7 @@ func (f *Fleet) join(keys []Key, commands func(context.Context, redis.Pipeliner)
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if b = q.open; b == nil {
-		b = &batch{done: make(chan struct{})}
+		b = &batch{done: make(chan struct{}), keys: make([]string, 0, q.lastKeys)}
 		b.timer = time.AfterFunc(f.Budget, func() { f.settle(b, nil, errTimeout) })
 		q.open = b
 	}
@@ -91,7 +92,7 @@ func (f *Fleet) drain() {
 			q.mu.Unlock()
 			return
 		}
-		q.open, b.sent = nil, true
+		q.open, q.lastKeys, b.sent = nil, min(len(b.keys), keysPerRead), true
 		q.mu.Unlock()
 
 		values, err := f.execute(b)

@@ -107,8 +107,9 @@ type Key string
 
 // Key hashes text into the namespace.
 func (f *Fleet) Key(text string) Key {
-	sum := sha256.Sum256([]byte(text))
-	key := append(append(make([]byte, 0, 128), f.prefix...), '{')
+	room := make([]byte, 0, 512)
+	sum := sha256.Sum256(append(room, text...))
+	key := append(append(room, f.prefix...), '{')
 	return Key(append(base64.RawURLEncoding.AppendEncode(key, sum[:24]), '}'))
 }
 
