@@ -97,9 +97,7 @@ func (fs fields) applyInto(h http.Header, room []string) []string {
 			delete(h, f.name)
 			continue
 		}
-		for _, value := range f.values { // nearly always one, for which a copy is slower
-			room = append(room, value)
-		}
+		room = append(room, f.values...)
 		h[f.name], room = room[:len(room):len(room)], room[len(room):]
 	}
 	return room

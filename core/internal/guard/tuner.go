@@ -85,6 +85,9 @@ func (t *tuner) finish(c *call, now time.Duration, outcome Outcome) {
 func (t *tuner) review(now time.Duration, queued bool) {
 	// An origin that has worked off the queue was not overloaded, whatever it seemed.
 	if calm := now - t.queuedAt; calm > fullCalmAfter || calm > calmAfter && t.sway == nil {
+		if t.excused && t.base != nil {
+			t.healthy = t.base
+		}
 		t.doubts, t.sway = doubts{}, nil
 	}
 	// Calls that never end must not keep their slots from an origin that may be well again.

@@ -26,6 +26,7 @@ type trial struct {
 	length     time.Duration
 	deadline   time.Duration
 	hangUpFrom time.Duration // if set, clients stay for only 600 ms from then on
+	burstFrom  time.Duration // if set, the load is ten times as high from then on
 	instances  int
 	outcome    Outcome
 	origin     *simorigin.Origin
@@ -47,7 +48,11 @@ func (tr trial) run(seed int) (got tally) {
 		guards[i].Lane = NewCap(c, 0).Lane(0)
 	}
 	for c.Now() < tr.length {
-		time.Sleep(time.Duration(r.ExpFloat64() / tr.perSecond * float64(time.Second)))
+		gap := time.Duration(r.ExpFloat64() / tr.perSecond * float64(time.Second))
+		if tr.burstFrom > 0 && c.Now() > tr.burstFrom {
+			gap /= 10
+		}
+		time.Sleep(gap)
 		asked, g := c.Now(), &guards[r.IntN(len(guards))]
 		work := tr.work(r, asked)
 		if limit, _, _ := g.Lane.Load(); tr.each != nil {
@@ -239,6 +244,27 @@ func TestAHealthyOriginLosesNothing(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestASlowerOriginIsPutToTheTestOnlyOnce(t *testing.T) {
+	simulate(t, "then a burst", func(t *testing.T, seed int) {
+		const slows, bursts = 2 * time.Second, 10 * time.Second
+		lowest := maxLimit
+		trial{
+			perSecond: 200, burstFrom: bursts, length: 13 * time.Second, deadline: time.Minute, origin: simorigin.New(1e9, 0),
+			work: func(_ *rand.Rand, at time.Duration) time.Duration {
+				return []time.Duration{10 * ms, 200 * ms}[min(1, at/slows)]
+			},
+			each: func(at time.Duration, limit int) {
+				if at > bursts {
+					lowest = min(lowest, limit)
+				}
+			},
+		}.run(seed)
+		if lowest < 40 {
+			t.Errorf("the limit fell to %d", lowest)
+		}
+	})
 }
 
 func TestTheCapFollowsACollapseAndARecovery(t *testing.T) {
