@@ -40,12 +40,12 @@ func (t *tuner) climb(now time.Duration, queued bool) {
 		return
 	}
 	best := t.best(now)
-	cmp, done := r.versus(best, now), r.doneShare(now)
+	cmp, done := r.against(best, now), r.doneShare(now)
 	switch {
 	case r.closed && r.hopeless(t.healthy, now):
 		t.queuedAt = now // the limit may have let everybody in
 		t.strike(now, t.healthy)
-	case r.closed && queued && !t.struck() && r.versus(t.healthy, now).slowerBy(0.8, 2):
+	case r.closed && queued && !t.struck() && r.against(t.healthy, now).slowerBy(0.8, 2):
 		t.strike(now, t.healthy)
 	case r.closed && queued && t.inDistress(now, cmp):
 		t.strike(now, best)
@@ -64,14 +64,14 @@ func (t *tuner) climb(now time.Duration, queued bool) {
 
 func (t *tuner) inDistress(now time.Duration, versusBest comparison) bool {
 	// Among many instances, latency hardly follows our own concurrency. So once in doubt, any clear rise counts.
-	risen := t.round.versus(t.base, now).slowerBy(0.3, 3)
+	risen := t.round.against(t.base, now).slowerBy(0.3, 3)
 	return risen && (t.struck() || t.slowed) || versusBest.clearlyWorse() && !t.struck()
 }
 
 // distressWouldShow reports whether the round has run for longer than calls used to take.
 func (t *tuner) distressWouldShow(now time.Duration, best *round) bool {
 	switch {
-	case best == nil:
+	case best == nil, t.excused && !best.uneven() && !t.usual.uneven(): // with even latencies, the excuse is sound
 		return true
 	case len(t.round.calls) == 0:
 		return !t.stayed && !t.excused
@@ -81,6 +81,10 @@ func (t *tuner) distressWouldShow(now time.Duration, best *round) bool {
 
 func (t *tuner) advance(now time.Duration, queued bool, cmp comparison) {
 	r, repeated := t.round, t.stayed
+	if t.suspect != nil && !r.versus(t.usual, now).ok && now-r.start < stuckAfter {
+		r.closed = false // none of its calls was a sample
+		return
+	}
 	if t.suspect != nil && t.loadWasNoCause(now) {
 		t.ascent, t.struckAt, t.excused = ascent{history: []*round{r}}, 0, true
 		t.begin(float64(t.suspect.limit))
@@ -104,8 +108,8 @@ func (t *tuner) advance(now time.Duration, queued bool, cmp comparison) {
 	case slower: // the top may be near
 		t.begin(1.5 * float64(r.limit))
 	case t.struckAt > 0 || t.slowed:
-		if r.limit >= 2*t.struckAt {
-			t.struckAt = 0
+		if t.struckAt > 0 && r.limit >= 2*t.struckAt {
+			t.struckAt, t.healthy = 0, t.base
 		}
 		t.begin(2 * float64(t.limit))
 	default:
@@ -155,11 +159,11 @@ func (t *tuner) strike(now time.Duration, best *round) {
 		t.startSwaying(now, best)
 	default:
 		t.struckAt, t.suspect, t.usual = t.round.limit, t.round, best
+		low := best.concurrency() // while it may be chance, for which a healthy origin should not pay much
 		if best == t.round || t.round.versus(best, now).slowerBy(0.2, 2.5) {
-			t.begin(best.concurrency() / 2)
-		} else { // it may be chance, for which a healthy origin should not pay much
-			t.begin(best.concurrency())
+			low /= 2
 		}
+		t.begin(max(low, min(startLimit/2, float64(t.struckAt)/3))) // enough calls to judge by
 	}
 }
 

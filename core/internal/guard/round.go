@@ -1,6 +1,7 @@
 package guard
 
 import (
+	"iter"
 	"math"
 	"slices"
 	"time"
@@ -18,6 +19,14 @@ type call struct {
 	waited   time.Duration   // for its slot
 	gone     <-chan struct{} // closed when its client leaves
 	patience time.Duration   // how long that client stayed, if it has left
+}
+
+func (c *call) noteLeaver(now time.Duration) {
+	select {
+	case <-c.gone:
+		c.gone, c.patience = nil, c.waited+now-c.start
+	default:
+	}
 }
 
 // A round is the calls admitted under one limit. They go on finishing after it has closed.
@@ -62,17 +71,7 @@ func (r *round) sampleKind() Outcome {
 	return Succeeded
 }
 
-func (r *round) noteLeavers(now time.Duration) {
-	for _, c := range r.calls {
-		select {
-		case <-c.gone:
-			c.gone, c.patience = nil, c.waited+now-c.start
-		default:
-		}
-	}
-}
-
-// hopeless reports whether the origin has slowed until many calls are too slow for their clients, even had they
+// hopeless reports whether the whole origin has slowed until many calls are too slow for their clients, even had they
 // not queued. That is never so in an app that works, and clients can't bring it about by hanging up.
 func (r *round) hopeless(healthy *round, now time.Duration) bool {
 	const leastPatience = 500 * time.Millisecond
@@ -89,7 +88,7 @@ func (r *round) hopeless(healthy *round, now time.Duration) bool {
 	if healthy == nil {
 		return late >= 2 && 4*late >= 3*len(r.calls)
 	}
-	return late >= 2 && 3*late >= len(r.calls) && r.versus(healthy, now).slower > 0.7
+	return late >= 2 && 3*late >= len(r.calls) && r.against(healthy, now).slower > 0.7
 }
 
 // typical is the geometric mean of the round's latencies.
@@ -149,21 +148,31 @@ func (r *round) horizon(now time.Duration) time.Duration {
 	return math.MaxInt64
 }
 
-// logLatency is the mean, variance and number of ln(seconds), with slower calls counted at
-// the horizon. On a log scale a few very slow calls don't drown the rest.
-func (r *round) logLatency(kind Outcome, horizon time.Duration) (mean, variance, n float64) {
+// latencies yields those of the calls of one kind and of timeouts, with slower calls counted at the horizon.
+func (r *round) latencies(kind Outcome, horizon time.Duration) iter.Seq[time.Duration] {
 	// Shorter times say more of the scheduler than of the origin.
 	const resolution = 200 * time.Microsecond
-	var sum, squares float64
-	for _, c := range r.calls {
-		took := horizon
-		if c.done {
-			if c.outcome != kind && c.outcome != TimedOut {
-				continue
+	return func(yield func(time.Duration) bool) {
+		for _, c := range r.calls {
+			took := horizon
+			if c.done {
+				if c.outcome != kind && c.outcome != TimedOut {
+					continue
+				}
+				took = min(took, c.took)
 			}
-			took = min(took, c.took)
+			if !yield(took + resolution) {
+				return
+			}
 		}
-		x := math.Log((took + resolution).Seconds())
+	}
+}
+
+// logLatency is the mean, variance and number of ln(seconds). On a log scale a few very slow calls don't drown the rest.
+func (r *round) logLatency(kind Outcome, horizon time.Duration) (mean, variance, n float64) {
+	var sum, squares float64
+	for took := range r.latencies(kind, horizon) {
+		x := math.Log(took.Seconds())
 		n, sum, squares = n+1, sum+x, squares+x*x
 	}
 	if n < 2 {
@@ -202,3 +211,25 @@ func (c comparison) clearlyWorse() bool { return c.slower > max(0.15, 2.5*c.nois
 
 // slowerBy reports whether the round was slower by more than a margin plus so many standard errors.
 func (c comparison) slowerBy(margin, errors float64) bool { return c.slower > margin+errors*c.noise }
+
+// against is versus for a suspicion of overload, which slows every call. If the quick calls are as
+// quick as they were, there are only more of the slow ones, and a lower limit would not help.
+func (r *round) against(base *round, now time.Duration) comparison {
+	cmp := r.versus(base, now)
+	if cmp.slower > 0.15 {
+		quickSlower := math.Log(r.quick(base.sampleKind(), now) / base.quick(base.sampleKind(), now))
+		excess := max(0, cmp.slower-max(0, 4*quickSlower))
+		cmp.slower, cmp.gain = cmp.slower-excess, cmp.gain+excess
+	}
+	return cmp
+}
+
+// quick is the latency, in seconds, within which an eighth of the calls ended, or at least how long that takes.
+func (r *round) quick(kind Outcome, now time.Duration) float64 {
+	r = r.elders(now)
+	sorted := slices.Sorted(r.latencies(kind, r.horizon(now)))
+	if len(sorted) == 0 {
+		return r.typical(now).Seconds()
+	}
+	return sorted[len(sorted)/8].Seconds()
+}

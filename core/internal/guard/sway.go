@@ -9,9 +9,8 @@ const (
 	shortestBeat = 200 * time.Millisecond
 	// The level moves by this much, on a log scale, for each unit of worth, and at most by longestStep.
 	stride, longestStep = 0.08, 0.35
-	cutsWhenFull        = 3
-	// The evidence of room, as a log likelihood ratio, that starts a new climb.
-	roomToClimb = 6
+	// The evidence, as log likelihood ratios, at which callers are shed and at which a new climb starts.
+	lackWhenFull, roomToClimb = 2, 6
 )
 
 // A sway holds the limit a little below a level for one beat and a little above it for the next, and moves
@@ -27,9 +26,9 @@ type sway struct {
 	high                bool
 	first, second       *round // the two beats before this one
 
-	streak int // sure findings in a row: above 0 for more, below for less
-	cuts   int
-	room   float64
+	streak     int     // sure findings in a row: above 0 for more, below for less
+	room, lack float64 // the evidence that more concurrency pays, and that it does not
+	full       bool
 }
 
 func (t *tuner) startSwaying(now time.Duration, from *round) {
@@ -99,10 +98,10 @@ func (s *sway) judge(r, healthy *round, now time.Duration) {
 	case len(r.calls) < 2:
 		s.first, s.second = nil, nil
 		return
-	case r.hopeless(healthy, now), r.queued && cmp.slowerBy(1, 2.5): // the origin has changed
+	case r.hopeless(healthy, now), r.queued && r.against(s.second, now).slowerBy(1, 2.5): // the origin has changed
 		s.level = max(minLimit, min(s.level, r.concurrency())*math.Exp(-max(0.7, 0.7*cmp.slower)))
 		s.first, s.second, s.streak, s.room = nil, nil, 0, 0
-		s.cuts++
+		s.full = s.full || r.hopeless(healthy, now)
 		return
 	case cmp.ok:
 		s.spread = (s.spread + r.spread(now)) / 2
@@ -128,10 +127,9 @@ func (s *sway) learn(before, after, trend comparison) {
 	default:
 		s.streak = 0
 	}
-	if worth < 0 {
-		s.cuts++
-	}
-	s.room = max(0, s.room+min(1, elasticity*(worth-elasticity/2)/(doubt*doubt+1e-9)))
+	evidence := clamp(elasticity*(worth-elasticity/2)/(doubt*doubt+1e-9), 1)
+	s.room, s.lack = max(0, s.room+evidence), max(0, s.lack-evidence)
+	s.full = s.full || s.lack >= lackWhenFull || worth < -4*doubt && s.streak < -1
 	if trend.slowerBy(0.1, 2) {
 		s.room = 0
 	}

@@ -24,6 +24,7 @@ const (
 type tuner struct {
 	limit    int
 	round    *round
+	newest   *call
 	finished int
 	reviewed time.Duration
 	movedAt  time.Duration // when a call last ended
@@ -41,7 +42,7 @@ func newTuner() *tuner {
 	return t
 }
 
-func (t *tuner) full() bool     { return t.sway != nil && t.sway.cuts >= cutsWhenFull }
+func (t *tuner) full() bool     { return t.sway != nil && t.sway.full }
 func (t *tuner) strained() bool { return t.sway != nil || t.struckAt > 0 }
 
 func (t *tuner) begin(limit float64) {
@@ -51,7 +52,7 @@ func (t *tuner) begin(limit float64) {
 
 func (t *tuner) admit(c *call, running int, queued bool) {
 	r := t.round
-	if r.closed {
+	if t.newest = c; r.closed {
 		return
 	}
 	if len(r.calls) == 0 {
@@ -72,7 +73,7 @@ func (t *tuner) closeRound(now time.Duration) {
 		r.closed = now >= t.sway.closes
 	case n < 24 && age < 1500*time.Millisecond && (r.uneven() || t.base.uneven() || t.usual.uneven()):
 	default:
-		r.closed = n >= min(r.limit, 8) && age >= 100*time.Millisecond
+		r.closed = n >= min(r.limit, 8) && age >= 100*time.Millisecond || n >= 4 && age >= 1500*time.Millisecond && r.queued
 	}
 }
 
@@ -92,6 +93,9 @@ func (t *tuner) review(now time.Duration, queued bool) {
 	}
 	// Calls that never end must not keep their slots from an origin that may be well again.
 	if queued && t.strained() && now-t.movedAt > stuckAfter {
+		if t.newest.noteLeaver(now); t.newest.patience == 0 { // its client still waits, so the origin may just be slow
+			t.healthy = nil
+		}
 		t.doubts, t.ascent, t.sway, t.movedAt = doubts{}, ascent{}, nil, now
 		t.begin(float64(t.limit))
 	}
@@ -104,7 +108,9 @@ func (t *tuner) review(now time.Duration, queued bool) {
 	}
 	t.reviewed = now
 	t.closeRound(now)
-	t.round.noteLeavers(now)
+	for _, c := range t.round.calls {
+		c.noteLeaver(now)
+	}
 	if t.sway == nil {
 		t.climb(now, queued)
 	} else {

@@ -14,7 +14,10 @@ import (
 	"github.com/avalanche/avalanche/internal/simorigin"
 )
 
-var seeds = flag.Int("seeds", 1, "runs of each simulation of the cap")
+var (
+	seeds    = flag.Int("seeds", 1, "runs of each simulation of the cap")
+	patience = flag.Duration("patience", time.Second, "of the clients of a simulated fleet")
+)
 
 const ms = time.Millisecond
 
@@ -168,7 +171,7 @@ func TestAFleetFindsTheBestOfASharedOrigin(t *testing.T) {
 			if c.uneven {
 				work = unevenly(work)
 			}
-			got := trial{perSecond: 5 * capacity, length: length, deadline: time.Second, instances: c.instances, origin: simorigin.New(c.best, c.thrash), work: work}.run(seed)
+			got := trial{perSecond: 5 * capacity, length: length, deadline: *patience, instances: c.instances, origin: simorigin.New(c.best, c.thrash), work: work}.run(seed)
 			share, lastThird := float64(got.inTime)/(capacity*length.Seconds()), float64(got.inLastThird)/(capacity*length.Seconds()/3)
 			if t.Logf("seed %d: %.0f%%, then %.0f%% of capacity", seed, 100*share, 100*lastThird); lastThird < c.atLeast {
 				t.Errorf("want %.0f%%", 100*c.atLeast)
@@ -239,6 +242,40 @@ func TestAHealthyOriginLosesNothing(t *testing.T) {
 		simulate(t, name, func(t *testing.T, seed int) {
 			got := trial{perSecond: 1000, length: 12 * time.Second, deadline: time.Minute, origin: simorigin.New(1e9, 0), work: work}.run(seed)
 			t.Logf("seed %d: longest wait %v", seed, got.longestWait.Round(ms))
+			if got.shed > 0 {
+				t.Errorf("%d shed", got.shed)
+			}
+		})
+	}
+}
+
+func TestSomeSlowCallsThatClientsGiveUpOnShedNoOthers(t *testing.T) {
+	simulate(t, "40%", func(t *testing.T, seed int) {
+		const from = 5 * time.Second
+		got := trial{
+			perSecond: 200, length: 30 * time.Second, deadline: time.Minute, hangUpFrom: from, origin: simorigin.New(1e9, 0),
+			work: func(r *rand.Rand, at time.Duration) time.Duration {
+				if at > from && r.Float64() < 0.4 {
+					return time.Second
+				}
+				return 20 * ms
+			},
+		}.run(seed)
+		if share := float64(got.inLastThird) / (0.6 * 200 * 10); share < 0.9 {
+			t.Errorf("%.0f%% of the quick calls were answered", 100*share)
+		}
+	})
+}
+
+func TestAnOriginThatTurnsVerySlowLosesNothing(t *testing.T) {
+	for _, slow := range []time.Duration{3 * time.Second, 6 * time.Second} {
+		simulate(t, slow.String(), func(t *testing.T, seed int) {
+			got := trial{
+				perSecond: 50, length: time.Minute, deadline: time.Minute, origin: simorigin.New(1e9, 0),
+				work: func(_ *rand.Rand, at time.Duration) time.Duration {
+					return []time.Duration{20 * ms, slow}[min(1, at/(5*time.Second))]
+				},
+			}.run(seed)
 			if got.shed > 0 {
 				t.Errorf("%d shed", got.shed)
 			}
