@@ -38,7 +38,7 @@ func (x *Exchange) judge(run *engine.Run, order engine.Order, renewed *response)
 	switch {
 	case status == 0:
 		result.Err = errUnrendered
-	case status >= 500 && (!storable || order.Old != nil), x.isIncomplete():
+	case status >= 500 && (!storable || order.Old != nil), x.isIncomplete(), x.outcome.Doubtful && order.Old != nil:
 		result.Err = errHandler
 	case !storable:
 		result.Obstacle.Reason = reason{"status", strconv.Itoa(status)}.String()

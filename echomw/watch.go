@@ -19,14 +19,14 @@ type bodyWatch struct {
 func (b *bodyWatch) start(response *echo.Response, logger echo.Logger) {
 	b.Logger = logger
 	*response = *echo.NewResponse(response.Writer, &echo.Echo{Logger: b})
-	var sent int
-	response.Before(func() {
-		if sent = response.Status; response.Header().Get("Content-Length") == "" && panicWouldBeHidden() {
-			b.doubtful.Store(true)
-		}
-	})
+	sent, settled := 0, false
+	response.Before(func() { sent, settled = response.Status, response.Header().Get("Content-Length") != "" })
 	response.After(func() {
-		if response.Status != sent { // JSON sets it without a call to WriteHeader
+		var hidden bool
+		if !settled {
+			hidden, settled = panicWouldBeHidden()
+		}
+		if hidden || response.Status != sent { // JSON sets the status without a call to WriteHeader
 			b.doubtful.Store(true)
 		}
 	})
@@ -38,22 +38,25 @@ func (b *bodyWatch) Warn(words ...any) {
 	b.Logger.Warn(words...)
 }
 
-// panicWouldBeHidden reports whether the body now beginning may come in pieces, with echo's Recover between it and us.
-// Recover leaves no trace of a panic, and wrapping the Context to see one would break Router.Find. So we read the stack.
-func panicWouldBeHidden() bool {
+// panicWouldBeHidden reports whether the write now ending may be one piece of a body, with echo's Recover between
+// it and us, and whether the answer holds for later writes. Recover leaves no trace of a panic, and wrapping
+// the Context to see one would break Router.Find. So we read the stack.
+func panicWouldBeHidden() (hidden, settled bool) {
 	var callers [128]uintptr
 	frames := runtime.CallersFrames(callers[:runtime.Callers(3, callers[:])])
 	for more := true; more; {
 		var frame runtime.Frame
 		frame, more = frames.Next()
-		switch method, _ := strings.CutPrefix(frame.Function, "github.com/labstack/echo/v4.(*context)."); {
-		case method == "Blob", method == "json", method == "NoContent", method == "Redirect": // these send all at once
-			return false
-		case strings.Contains(frame.Function, "/echomw.forward"):
-			return false
-		case strings.HasSuffix(frame.File, "/middleware/recover.go") && strings.Contains(frame.File, "labstack/echo"):
-			return true
+		switch strings.TrimPrefix(frame.Function, "github.com/labstack/echo/v4.(*context).") {
+		case "Blob", "json", "xml", "XMLBlob", "jsonPBlob", "JSONPBlob": // each sends a whole body
+			return false, false
+		}
+		if strings.Contains(frame.Function, "/echomw.forward") {
+			break
+		}
+		if strings.HasSuffix(frame.File, "/middleware/recover.go") && strings.Contains(frame.File, "labstack/echo") {
+			return true, true
 		}
 	}
-	return false
+	return false, true
 }

@@ -53,6 +53,21 @@ func TestABodyThatBreaksOffIsNotStored(t *testing.T) {
 	})
 }
 
+func TestABodyThatBreaksOffLeavesTheStaleCopy(t *testing.T) {
+	simulated(t, func(s *site) {
+		s.serve(func(w http.ResponseWriter, r *http.Request) {
+			if s.numbered(w, r); s.runs.Load() > 1 {
+				w.WriteHeader(500)
+			}
+		}, with(private, func(r *core.Rule) { r.StaleIfError = time.Hour }))
+		s.get("/top")
+		time.Sleep(2 * time.Minute)
+		for range 2 {
+			s.get("/top").ok("1").says("stale-if-error")
+		}
+	})
+}
+
 func TestEchosRecoverBelowTheCacheHidesNoHalfPage(t *testing.T) {
 	quiet := echomiddleware.RecoverWithConfig(echomiddleware.RecoverConfig{DisablePrintStack: true})
 	ownRecover := func(next echo.HandlerFunc) echo.HandlerFunc {
@@ -82,6 +97,12 @@ func TestEchosRecoverBelowTheCacheHidesNoHalfPage(t *testing.T) {
 				say(c.Response(), " and half")
 				return nil
 			})
+			app.GET("/headed", func(c echo.Context) error {
+				_ = c.HTML(200, "head")
+				say(c.Response(), " and half")
+				panic("boom")
+			})
+			app.GET("/xml", func(c echo.Context) error { return c.XML(200, 1) })
 			app.GET("/json", func(c echo.Context) error { return c.JSON(200, 1) })
 			app.GET("/text", func(c echo.Context) error { return c.String(200, "1\n") })
 			app.GET("/alias", func(c echo.Context) error {
@@ -91,6 +112,11 @@ func TestEchosRecoverBelowTheCacheHidesNoHalfPage(t *testing.T) {
 			s.listen(app).get("/pieces")
 			s.get("/pieces").ok("half and half")
 			s.get("/pieces").ok("half and half").says(c.pieces)
+			s.get("/headed")
+			if s.get("/headed").header.Get("Cache-Status") == "avalanche; hit" {
+				t.Error("half a page was stored")
+			}
+			s.get("/xml").says("stored")
 			for _, path := range []string{"/json", "/text", "/alias"} {
 				s.get(path).ok("1\n").says("stored")
 			}
