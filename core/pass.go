@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"net/url"
+	"time"
 
 	"github.com/avalanche/avalanche/core/internal/engine"
 	"github.com/avalanche/avalanche/core/internal/guard"
@@ -118,6 +119,7 @@ func (x *Exchange) invalidate(status int) {
 		var cancel func()
 		ctx, cancel = context.WithTimeout(ctx, e.Fleet.Budget-x.waited)
 		defer cancel()
+		defer func(began time.Time) { x.waited += time.Since(began) }(time.Now())
 	}
 	// What Redis can't take now stays queued, and its going away has raised an alarm.
 	_ = e.Invalidate(ctx, changes)

@@ -49,6 +49,27 @@ func TestARequestHasOneBudgetForAllItsCallsToRedis(t *testing.T) {
 	})
 }
 
+func TestAKeyThatIsAlwaysBeingFilledKeepsTakingItsLease(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	cable := newLink(t, server.Addr)
+	var s *site
+	s = newPod(t, 0, core.Config{RedisURL: cable.url(), RedisBudget: time.Second}, func(w http.ResponseWriter, _ *http.Request) {
+		if len(server.Admin.Keys(context.Background(), "*:lease").Val()) == 0 {
+			t.Errorf("run %d holds no lease", s.runs.Load())
+		}
+		say(w, "x")
+	}, itemRule)
+	crowd(20, func(i int) { s.get(fmt.Sprint("/item/connect", i)) })
+	cable.delay.Store(int64(40 * ms))
+	load.OpenLoop(100, load.After(3*time.Second), func(int) {
+		now, cancel := context.WithCancel(t.Context())
+		cancel()
+		_ = s.cache.Invalidate(now, "item:1") // applied here at once, which is all that matters
+		s.get("/item/1").ok("x")
+	})
+}
+
 func TestALeaseThatCameTooLateIsStillUsed(t *testing.T) {
 	server := redistest.Start(t)
 	cable := newLink(t, server.Addr)

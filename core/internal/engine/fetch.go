@@ -177,7 +177,9 @@ func (e *Engine) await(ctx context.Context, job *Job, asked ledger.Seq, began ti
 	if f.old != nil {
 		job.old = f.old
 	}
-	job.Obstacle, job.Waited = f.obstacle, f.waited
+	if job.Obstacle = f.obstacle; job.leads { // a waiter would hand the sum on to the next flight's, until none had any budget
+		job.Waited = f.waited
+	}
 	switch {
 	case job.leads && f.own != nil:
 		job.Own, job.Entry, job.Err = f.own, f.entry, f.err

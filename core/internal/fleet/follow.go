@@ -232,9 +232,10 @@ func (f *Fleet) Current(waited *time.Duration) bool {
 	c := l.confirmed.Load()
 	if c == nil || now-c.began > confirmedFor {
 		if ours := (&confirmation{began: now, done: make(chan struct{})}); l.confirmed.CompareAndSwap(c, ours) {
-			ours.current = f.confirm(waited)
-			close(ours.done)
-			return ours.current
+			f.tasks.Go(func() { // on a budget of its own, since others share the answer
+				ours.current = f.confirm()
+				close(ours.done)
+			})
 		}
 		c = l.confirmed.Load()
 	}
@@ -246,7 +247,8 @@ func (f *Fleet) Current(waited *time.Duration) bool {
 	}
 }
 
-func (f *Fleet) confirm(waited *time.Duration) bool {
+func (f *Fleet) confirm() bool {
+	waited := new(time.Duration)
 	var last *redis.XMessageSliceCmd
 	err := f.do(waited, func(ctx context.Context, pipe redis.Pipeliner) {
 		pipe.Set(ctx, f.writeProbeKey(), "", time.Minute) // if we can't write, neither can those with news
