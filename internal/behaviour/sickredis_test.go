@@ -58,11 +58,12 @@ func TestAKeyThatIsAlwaysBeingFilledKeepsTakingItsLease(t *testing.T) {
 		if len(server.Admin.Keys(context.Background(), "*:lease").Val()) == 0 {
 			t.Errorf("run %d holds no lease", s.runs.Load())
 		}
+		time.Sleep(60 * ms)
 		say(w, "x")
 	}, itemRule)
 	crowd(20, func(i int) { s.get(fmt.Sprint("/item/connect", i)) })
 	cable.delay.Store(int64(40 * ms))
-	load.OpenLoop(100, load.After(3*time.Second), func(int) {
+	load.OpenLoop(100, load.After(4*time.Second), func(int) {
 		now, cancel := context.WithCancel(t.Context())
 		cancel()
 		_ = s.cache.Invalidate(now, "item:1") // applied here at once, which is all that matters
