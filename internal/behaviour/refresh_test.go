@@ -226,7 +226,7 @@ func TestTheTopKeysAreKeptFresh(t *testing.T) {
 		s.serve(echoID, brief(func(r *core.Rule) {
 			r.TTL, r.NoEarlyRefresh, r.KeepHot = 3*time.Minute, true, core.KeepHot{Top: 2, Window: 10 * time.Minute, Every: 2 * time.Minute}
 		}))
-		for id, reads := range []int{50, 3, 200, 1} {
+		for id, reads := range []int{50, 3, 2000, 1} { // far apart, since reads are sampled
 			for range reads {
 				s.get(fmt.Sprint("/item/", id))
 			}
