@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/gin-gonic/gin"
+	chimw "github.com/go-chi/chi/v5/middleware"
 
 	"github.com/avalanche/avalanche/core"
 	"github.com/avalanche/avalanche/ginmw"
@@ -40,7 +41,7 @@ func TestAReadBeforeTheCommitDoesNotOutliveTheWrite(t *testing.T) {
 	}
 	url := redistest.StartOne(t).URL
 	everywhere(t, func(first *site) {
-		for _, place := range []string{"above", "below"} {
+		for _, place := range []string{"above", "below", "above a timeout above"} {
 			for name, derive := range contexts {
 				var row atomic.Int64
 				s, cfg := first.another(), patient(url)
@@ -52,6 +53,8 @@ func TestAReadBeforeTheCommitDoesNotOutliveTheWrite(t *testing.T) {
 				})}
 				if s.config, s.above = cfg, commit; place == "below" {
 					s.above, s.below = nil, commit
+				} else if place != "above" {
+					s.above = append(commit, chimw.Timeout(time.Minute))
 				}
 				if derive == nil {
 					rules = append(rules, core.Rule{Route: "POST /top", Invalidates: []string{"item:1"}})
@@ -90,6 +93,49 @@ func TestInvalidateFindsTheRequestFromGinsContext(t *testing.T) {
 		row.Add(1)
 	})
 	s.listen(app).get("POST /top").ok("")
+	s.get("/item/1").ok("1")
+}
+
+func TestInvalidateFindsTheRequestFromADerivedContextWhereNoMountSeesIt(t *testing.T) {
+	t.Parallel()
+	for _, proto := range []string{"h1", "h2"} {
+		s := &site{TB: t, router: "mux", proto: proto, config: core.Config{SettleTime: core.Off}}
+		s.open()
+		var row atomic.Int64
+		s.mount(nil, s.route("GET /item/{id}", sayValue(&row), s.on(itemRule)), s.route("POST /top", func(_ http.ResponseWriter, r *http.Request) {
+			ctx, cancel := context.WithTimeout(context.WithoutCancel(context.WithValue(r.Context(), userKey{}, "ann")), time.Minute)
+			s.must(s.cache.Invalidate(ctx, "item:1"))
+			cancel()
+			s.get("/item/1").ok("0")
+			row.Add(1)
+		}))
+		s.get("POST /top").ok("")
+		s.get("/item/1").ok("1")
+		eventually(t, "it is cached again", func() bool { return s.get("/item/1").header.Get("Age") != "" })
+		if runs := s.runs.Load(); runs > 50 {
+			t.Errorf("%s: the hold outlasted its request, for %d runs", proto, runs)
+		}
+	}
+}
+
+func TestAReadBeforeTheCommitOfAWriteWhoseClientHasGoneIsNotKept(t *testing.T) {
+	t.Parallel()
+	var row atomic.Int64
+	ctx, leave := context.WithCancel(t.Context())
+	s, committed := &site{TB: t, router: "mux", proto: "h1", config: core.Config{SettleTime: core.Off}}, make(chan struct{})
+	s.above = []middleware{transaction(&row, func() {
+		s.get("/item/1").ok("0")
+		close(committed)
+	})}
+	s.serve(func(w http.ResponseWriter, r *http.Request) {
+		if say(w, row.Load()); r.Method == http.MethodPut {
+			leave()
+			<-r.Context().Done()
+		}
+	}, itemRule)
+	s.send(s.request(ctx, "PUT /item/1"))
+	<-committed
+	eventually(t, "it has committed", func() bool { return row.Load() == 1 })
 	s.get("/item/1").ok("1")
 }
 

@@ -80,7 +80,7 @@ func (e *Engine) invalidate(ctx, request context.Context, changes []ledger.Chang
 		ctx, cancel = context.WithTimeout(ctx, limit)
 		defer cancel()
 	}
-	if request != nil && request.Err() == nil {
+	if request != nil {
 		var returned func()
 		changes, returned = e.holdUntilEndOf(request, changes)
 		defer returned()
@@ -122,12 +122,16 @@ func (e *Engine) holdUntilEndOf(request context.Context, changes []ledger.Change
 	if len(now) > len(changes) {
 		release = []ledger.Change{{Kind: ledger.Release, Family: id}}
 	}
+	ended, limit := request.Done(), longestRequest
+	if request.Err() != nil { // its client has gone, so nothing will say when it ends
+		ended, limit = nil, ledger.HoldFor
+	}
 	return now, func() {
 		e.Go(func(ctx context.Context) {
-			ctx, cancel := context.WithTimeout(ctx, longestRequest)
+			ctx, cancel := context.WithTimeout(ctx, limit)
 			defer cancel()
 			select {
-			case <-request.Done():
+			case <-ended:
 			case <-ctx.Done():
 			}
 			// The release comes back through the log first, if it can: that echo would undo a fill made before it.

@@ -29,7 +29,6 @@ type Pipeline struct {
 	mainTable  atomic.Pointer[Table]       // for mounts that have no rules of their own
 	app        atomic.Pointer[http.Server] // holds the handler given to Start
 	recentKeys recentKeys
-	writes     openWrites
 
 	mu     sync.Mutex
 	mounts []*Mount
@@ -56,7 +55,7 @@ func (p *Pipeline) allMounts() []*Mount {
 
 // Invalidate carries out an invalidation for a caller, who may be a request's handler.
 func (p *Pipeline) Invalidate(ctx context.Context, what engine.Invalidation) error {
-	return p.engine.Invalidate(ctx, p.writes.find(ctx), what, p.redisBudget)
+	return p.engine.Invalidate(ctx, requestOf(ctx), what, p.redisBudget)
 }
 
 var sampleSeed = maphash.MakeSeed()

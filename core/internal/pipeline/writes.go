@@ -3,15 +3,12 @@ package pipeline
 import (
 	"cmp"
 	"context"
-	"net"
 	"net/http"
 	"net/url"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
-	"github.com/avalanche/avalanche/core/adapter"
 	"github.com/avalanche/avalanche/core/internal/engine"
 	"github.com/avalanche/avalanche/core/internal/header"
 	"github.com/avalanche/avalanche/core/internal/ledger"
@@ -19,69 +16,6 @@ import (
 	"github.com/avalanche/avalanche/core/internal/reqkey"
 	"github.com/avalanche/avalanche/core/internal/route"
 )
-
-// openWrites finds the request that an invalidation is part of. The context given to Invalidate may end sooner than
-// its request, or never. So writes are listed by their connection, which every derived context still names.
-// Adding a context value instead would mean replacing the request on routes that have no rule.
-type openWrites struct {
-	mu           sync.Mutex
-	byConnection map[net.Addr][]context.Context
-}
-
-// connectionOf returns a pointer that is the same for all requests of one connection, or nil.
-func connectionOf(ctx context.Context) net.Addr {
-	switch addr := ctx.Value(http.LocalAddrContextKey).(type) {
-	case *net.TCPAddr:
-		return addr
-	case *net.UnixAddr:
-		return addr
-	}
-	return nil
-}
-
-func (o *openWrites) add(r *http.Request) {
-	request := r.Context()
-	connection := connectionOf(request)
-	if connection == nil || request.Done() == nil {
-		return
-	}
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.byConnection == nil {
-		o.byConnection = map[net.Addr][]context.Context{}
-	}
-	open := slices.DeleteFunc(o.byConnection[connection], hasEnded)
-	isSame := func(other context.Context) bool { return r.ProtoMajor < 2 || other.Done() == request.Done() }
-	if o.byConnection[connection] = open; slices.ContainsFunc(open, isSame) {
-		return // a mount above has listed it
-	}
-	o.byConnection[connection] = append(open, request)
-	context.AfterFunc(request, func() {
-		o.mu.Lock()
-		defer o.mu.Unlock()
-		o.byConnection[connection] = slices.DeleteFunc(o.byConnection[connection], hasEnded)
-		if len(o.byConnection[connection]) == 0 {
-			delete(o.byConnection, connection)
-		}
-	})
-}
-
-func hasEnded(ctx context.Context) bool { return ctx.Err() != nil }
-
-// find returns a context that ends with the request that ctx belongs to, or nil outside a request. Where several
-// writes share an HTTP/2 connection, ctx itself is the best that is known.
-func (o *openWrites) find(ctx context.Context) context.Context {
-	ctx = adapter.RequestContext(ctx)
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if open := slices.DeleteFunc(slices.Clone(o.byConnection[connectionOf(ctx)]), hasEnded); len(open) == 1 {
-		return open[0]
-	}
-	if ctx.Done() == nil || ctx.Value(http.ServerContextKey) == nil && ctx.Value(http.LocalAddrContextKey) == nil {
-		return nil
-	}
-	return ctx
-}
 
 func isSafe(method string) bool {
 	switch method {
@@ -175,8 +109,7 @@ func (x *Exchange) invalidate(status int) {
 // What Redis can't take now stays queued, and its going away has raised an alarm.
 func (p *Pipeline) invalidateWrite(r *http.Request, what engine.Invalidation, waited *time.Duration) error {
 	defer func(began time.Time) { *waited += time.Since(began) }(time.Now())
-	return p.engine.Invalidate(context.WithoutCancel(r.Context()), p.writes.find(r.Context()), what,
-		p.redisBudget-*waited)
+	return p.engine.Invalidate(context.WithoutCancel(r.Context()), requestOf(r.Context()), what, p.redisBudget-*waited)
 }
 
 func (req *request) beginWrite(t *Table) (*Exchange, bool) {
@@ -190,9 +123,6 @@ func (req *request) beginWrite(t *Table) (*Exchange, bool) {
 		reader = cmp.Or(reader, t.match(http.MethodGet, clean))
 	}
 	safe := isSafe(method)
-	if !safe {
-		req.mount.writes.add(req.r)
-	}
 	// A caching rule that names no method is about reads, unless it also says what a write invalidates.
 	if rule != nil && rule.Pattern.Method == "" && (safe || rule.Caches && len(rule.Invalidates) == 0) {
 		rule = nil
