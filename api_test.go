@@ -39,7 +39,9 @@ func TestEveryTypeThatTheAPIReturnsCanBeNamedFromHere(t *testing.T) {
 		switch typ.Kind() {
 		case reflect.Pointer, reflect.Slice, reflect.Map:
 			for method := range typ.Methods() {
-				visit(method.Type)
+				if method.Name != "SQLHost" { // which only sqlcache can use
+					visit(method.Type)
+				}
 			}
 			visit(typ.Elem())
 		case reflect.Func:

@@ -70,6 +70,10 @@ type (
 	Filter = core.Filter
 	// Backend is a database or service that several rules share.
 	Backend = core.Backend
+	// SQL holds the settings of the databases that package sqlcache opens.
+	SQL = core.SQL
+	// Routine says what a trigger, function or procedure writes.
+	Routine = core.Routine
 	// Breaker stops a rule's handler runs while too many fail.
 	Breaker = core.Breaker
 	// Envelope says what the code in a JSON response means.
@@ -147,6 +151,10 @@ type (
 	MemoryStats = core.MemoryStats
 	// RedisStats describes the second tier.
 	RedisStats = core.RedisStats
+	// SQLStats describes the statements that have passed through sqlcache.
+	SQLStats = core.SQLStats
+	// StatementStats describes one of them.
+	StatementStats = core.StatementStats
 )
 
 // Values of settings.

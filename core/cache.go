@@ -21,6 +21,7 @@ import (
 	"github.com/avalanche/avalanche/core/internal/guard"
 	"github.com/avalanche/avalanche/core/internal/monitor"
 	"github.com/avalanche/avalanche/core/internal/pipeline"
+	"github.com/avalanche/avalanche/core/internal/queries"
 )
 
 const (
@@ -36,6 +37,7 @@ type Cache struct {
 	windows  *guard.Windows
 	filters  map[string]*filter.Filter
 	pipeline *pipeline.Pipeline
+	queries  *queries.Host
 	alarms   alarms
 	warming  warming
 
@@ -86,8 +88,9 @@ func newCache(given Config) (*Cache, error) {
 	}
 	c.windows = guard.NewWindows(c.engine.Clock, counter)
 	c.pipeline = pipeline.New(c.engine, c.log, c.windows, c.redisBudget())
+	c.queries = c.newSQLHost()
 	for _, f := range cfg.Filters {
-		c.addFilter(f)
+		c.addFilter(c.fromColumn(f))
 	}
 	for _, b := range cfg.Backends {
 		c.backends[b.Name] = backend{c.newCap(b.Name, b.MaxConcurrent), c.newPacer("backend "+b.Name, b.RunRate)}

@@ -56,7 +56,7 @@ func resolve(cfg *Config, given Rule, forLoader bool) (*rule, error) {
 			c.that(!given.has(field), field, "has no meaning for a loader")
 		}
 	} else if !caches {
-		skip = cachingFields
+		skip = given.unusedFields()
 	}
 	live := &pipeline.Rule{Pattern: pattern, HasRoute: given.Route != "", Caches: caches,
 		OwnFallback: given.Fallback.given()}
@@ -94,6 +94,7 @@ func (r *rule) copySettings() {
 	live := r.live
 	live.Name, live.NameTag = r.Name, ledger.Hash(ledger.Rule, r.Name)
 	live.FollowHeaders, live.Shadow, live.Timeout = r.FollowHeaders, r.Shadow, r.Timeout
+	live.ReadOnly = r.ReadOnly
 	live.Statuses, live.Envelope = r.Statuses, response.Envelope(r.Envelope)
 	live.MaxBody, live.Gzip = int(r.MaxBody), gzipPolicies[r.Compress]
 	live.NotFound, live.Fallback = pipeline.Substitute(r.NotFound), pipeline.Substitute(r.Fallback)
@@ -211,6 +212,9 @@ func (c *Cache) activate(r *rule, contents engine.Contents) {
 		return
 	}
 	p.EarlyRefresh, p.Pinned, p.Guard = !r.NoEarlyRefresh, r.Pinned, c.newGuard(r)
+	if r.CacheQueries {
+		r.live.Queries = c.engine.QueryPolicy(p)
+	}
 	if name, _, ok := strings.Cut(r.Filter, ":"); ok {
 		p.Filter = c.filters[name]
 	}

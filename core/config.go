@@ -34,6 +34,7 @@ type Config struct {
 	Release string
 	// SettleTime is how long after an invalidation the database may still give old data, as a replica does.
 	// What is filled in that time is filled once more at its end. Zero means 2 s, and Off never.
+	// With zero, reads through sqlcache count only if they reach a replica.
 	SettleTime time.Duration `yaml:",off"`
 	// Memory bounds the first tier, with the bodies that are being filled. A tenth is for "not found". Zero means 100
 	// MiB.
@@ -59,6 +60,8 @@ type Config struct {
 	Backends []Backend
 	// WarmRate paces warm-up. Zero means 200 a second.
 	WarmRate Rate
+	// SQL is for the databases that package sqlcache opens.
+	SQL SQL
 
 	// RulesFile is a YAML or JSON file that adds to this Config. Its rules are reloaded when it changes. Code only.
 	RulesFile string `yaml:"-"`
@@ -91,6 +94,8 @@ type Funcs struct {
 type Filter struct {
 	// Name is the part of the filter's tags before the colon.
 	Name string
+	// Column, such as "posts.id", takes the ids from a database that sqlcache has opened. It replaces Load and Check.
+	Column string
 	// Load lists every id.
 	Load Lister
 	// Check looks up ids that the filter lacks, up to 1,000 in one call and one call at a time.

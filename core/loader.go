@@ -131,7 +131,8 @@ func (l *Loader[K, V]) hit(ctx context.Context, page *engine.Run, id K) *loaded[
 
 // Get returns the value for id, or ErrNotFound, ErrUnavailable, ctx's error or the load function's.
 func (l *Loader[K, V]) Get(ctx context.Context, id K) (value V, err error) {
-	found := l.hit(ctx, engine.RunOf(ctx), id)
+	page, _ := l.engine.Attribute(ctx)
+	found := l.hit(ctx, page, id)
 	if found == nil {
 		all, err := l.fetch(ctx, []K{id})
 		if err != nil {
@@ -148,7 +149,8 @@ func (l *Loader[K, V]) Get(ctx context.Context, id K) (value V, err error) {
 // GetMany returns the values that exist among ids. With LoadMany, what memory lacks is read from
 // Redis in one round trip per node, and what Redis lacks is loaded in one call.
 func (l *Loader[K, V]) GetMany(ctx context.Context, ids []K) (map[K]V, error) {
-	page, values := engine.RunOf(ctx), make(map[K]V, len(ids))
+	page, _ := l.engine.Attribute(ctx)
+	values := make(map[K]V, len(ids))
 	var missing []K
 	for _, id := range ids {
 		if found := l.hit(ctx, page, id); found == nil {
@@ -201,7 +203,8 @@ func (l *Loader[K, V]) fetch(ctx context.Context, ids []K) ([]*loaded[V], error)
 		}
 	}
 	l.run(ctx, jobs)
-	page, all := engine.RunOf(ctx), make([]*loaded[V], len(jobs))
+	page, _ := l.engine.Attribute(ctx)
+	all := make([]*loaded[V], len(jobs))
 	var failure error
 	for i, job := range jobs {
 		var err error

@@ -27,7 +27,13 @@ func (o *rowOrigin[K, V]) Fill(run *engine.Run, requests []engine.FillRequest) [
 		ids[i] = wanted.Refresher.(*rowOrigin[K, V]).id
 	}
 	values, err := o.load(run, slices.Clone(ids))
-	if err == nil && run.Declared(engine.DeclaredFailed) {
+	refused := run.Declared(engine.QueryFailed) && !run.Declared(engine.DeclaredFailed)
+	if refused && err == nil { // its caller may have what the load function made of that
+		run.ForbidStore(reason.QueryFailed)
+	}
+	if err == nil && !refused && run.Declared(engine.QueryFailed) {
+		err = fmt.Errorf("avalanche: a query of loader %q failed", o.rule.Name)
+	} else if err == nil && run.Declared(engine.DeclaredFailed) {
 		err = fmt.Errorf("avalanche: loader %q called Fail", o.rule.Name)
 	} else if run.Declared(engine.DeclaredMissing) && len(ids) == 1 {
 		values, err = nil, nil

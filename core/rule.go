@@ -44,6 +44,11 @@ type Rule struct {
 	// Warm lists URLs to fill at Start.
 	Warm Warm
 
+	// CacheQueries answers the handler's SELECTs from memory, for any caller, if sqlcache has opened the database.
+	CacheQueries bool
+	// ReadOnly says that a POST route changes nothing, as a search does. It may then have CacheQueries and a TTL.
+	ReadOnly bool
+
 	// Public gives everyone, signed in or not, what a guest would get. With Scope, it does so for callers who have no
 	// identity.
 	Public bool

@@ -109,6 +109,7 @@ func TestTheSchemaIsUpToDate(t *testing.T) {
 	g := &generator{comments: map[string]string{}, defs: map[string]*schema{}}
 	g.readComments(t, "config.go")
 	g.readComments(t, "rule.go")
+	g.readComments(t, "sql.go")
 	root := g.object(reflect.TypeFor[Config]())
 	root.Dialect, root.Description, root.Defs = "https://json-schema.org/draft/2020-12/schema", "An avalanche rule file.", g.defs
 	root.Required, root.Patterns = []string{"rules"}, map[string]*schema{`^(x-|\$schema$)`: {}}

@@ -20,6 +20,8 @@ type Stats struct {
 	Memory  MemoryStats   `json:"memory"`
 	// Redis is nil without Redis.
 	Redis *RedisStats `json:"redis"`
+	// SQL is nil unless sqlcache has opened a database.
+	SQL *SQLStats `json:"sql"`
 	// Alarms are the latest, oldest first.
 	Alarms []Alarm `json:"alarms"`
 }
@@ -145,7 +147,7 @@ type RedisStats struct {
 
 // Stats takes a snapshot, without waiting for Redis.
 func (c *Cache) Stats() Stats {
-	s := Stats{Ready: c.Ready(), Alarms: c.alarms.latest()}
+	s := Stats{Ready: c.Ready(), SQL: c.sqlStats(), Alarms: c.alarms.latest()}
 	for _, r := range c.distinctRules() {
 		s.Rules = append(s.Rules, r.stats(c.engine.Clock.Now()))
 	}

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -66,11 +67,14 @@ var (
 	cachingFields = []string{
 		"TTL", "FollowHeaders", "Jitter", "JitterSpan", "NullTTL", "MemoryTTL", "StaleWhileRevalidate", "StaleIfError",
 		"SoftTimeout", "NoEarlyRefresh", "Pinned", "KeepHot", "Warm", "Public", "Scope", "Query", "Headers", "Cookies",
-		"Statuses", "MaxBody", "Compress", "Tags", "Filter", "NotFound", "Shadow",
+		"Statuses", "MaxBody", "Compress", "Tags", "Filter", "NotFound", "Shadow", "CacheQueries",
 	}
-	httpFields = []string{
+	// A ReadOnly rule has these caching fields all the same.
+	queryFields = []string{"CacheQueries", "TTL", "Jitter", "JitterSpan", "Tags"}
+	httpFields  = []string{
 		"Route", "FollowHeaders", "Warm", "Public", "Scope", "Query", "Headers", "Cookies", "Statuses", "Envelope",
 		"Compress", "Invalidates", "NotFound", "LimitsOnly", "RequestRate", "ClientRate", "Fallback", "Shadow",
+		"CacheQueries", "ReadOnly",
 	}
 )
 
@@ -107,17 +111,28 @@ func (r *Rule) caches(method string) bool {
 		(len(r.Invalidates) == 0 || r.TTL != 0 || r.FollowHeaders)
 }
 
+// unusedFields lists the fields that say nothing to a rule that caches no responses.
+func (r *Rule) unusedFields() []string {
+	return slices.DeleteFunc(slices.Clone(cachingFields), func(field string) bool {
+		return r.ReadOnly && slices.Contains(queryFields, field)
+	})
+}
+
 func (c *checker) rule(r *Rule, method string, caches bool) {
 	c.that(method != "HEAD", "Route", "a GET rule answers HEAD too")
+	c.that(!r.ReadOnly || method == "POST" && len(r.Invalidates) == 0, "ReadOnly", "is for a POST route without Invalidates")
+	c.that(!r.CacheQueries || method != "POST" || r.ReadOnly,
+		"CacheQueries", "needs ReadOnly on a POST route, since a write's own reads are never cached")
+	c.that(!r.CacheQueries || r.TTL != 0 || !caches && !r.ReadOnly, "TTL", "is missing: CacheQueries needs one")
 	if caches {
 		c.that(r.TTL != 0 || r.FollowHeaders, "TTL", "is missing: give one, or set FollowHeaders or LimitsOnly")
 		c.that(method != "GET" || len(r.Invalidates) == 0,
 			"Invalidates", "is for write routes; entries are tagged with Tags")
 	} else {
-		for _, field := range cachingFields {
+		for _, field := range r.unusedFields() {
 			c.that(!r.has(field), field, "has no effect, since only GET routes without LimitsOnly are cached")
 		}
-		c.that(r.LimitsOnly || len(r.Invalidates) > 0,
+		c.that(r.LimitsOnly || r.ReadOnly || len(r.Invalidates) > 0,
 			"Invalidates", "is missing: a write route needs it, or LimitsOnly")
 	}
 	for _, name := range r.NoDefaults {
@@ -281,7 +296,7 @@ func checkConfig(cfg *Config) error {
 		c.that(err == nil, "TrustedProxies", "%q is neither an address nor a CIDR range", text)
 	}
 	c.rate(cfg.WarmRate, "WarmRate")
-	for _, field := range []string{"Route", "Name", "Invalidates", "Warm", "LimitsOnly", "NoDefaults"} {
+	for _, field := range []string{"Route", "Name", "Invalidates", "Warm", "LimitsOnly", "ReadOnly", "NoDefaults"} {
 		c.that(!cfg.Defaults.has(field), "Defaults", "%s belongs to one rule", field)
 	}
 	for i, f := range cfg.Filters {
@@ -289,7 +304,9 @@ func checkConfig(cfg *Config) error {
 			"Filters", "number %d needs a Name without colons or braces", i+1)
 		c.that(slices.IndexFunc(cfg.Filters, func(g Filter) bool { return g.Name == f.Name }) == i,
 			"Filters", "%q appears twice", f.Name)
-		c.that(f.Load != nil, "Filters", "%q has no Load function", f.Name)
+		c.that(f.Load != nil || f.Column != "", "Filters", "%q has no Load function or Column", f.Name)
+		c.that(f.Column == "" || f.Load == nil && f.Check == nil,
+			"Filters", "%q has a Column, which replaces Load and Check", f.Name)
 		c.that(f.FalsePositives == 0 || f.FalsePositives >= 1e-9 && f.FalsePositives <= 0.5,
 			"Filters", "%q: FalsePositives is a share, such as 0.001", f.Name)
 		c.duration(f.RebuildEvery, "Filters")
@@ -301,7 +318,8 @@ func checkConfig(cfg *Config) error {
 		c.that(b.MaxConcurrent >= Off, "Backends", "%q: MaxConcurrent can't be negative", b.Name)
 		c.rate(b.RunRate, "Backends")
 	}
-	return c.err
+	_, err := sqlSettings(cfg)
+	return cmp.Or(c.err, err)
 }
 
 // blame names the rule at fault, and for one from a file also the line.

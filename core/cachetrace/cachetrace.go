@@ -38,9 +38,11 @@ type FillInfo struct {
 	Background bool
 }
 
-// InvalidationInfo describes one call, or all that one write request has invalidated.
+// InvalidationInfo describes one call or commit, or all that one write request has invalidated.
 type InvalidationInfo struct {
 	Tags, URLs []string
+	// Tables is set for a commit through sqlcache.
+	Tables []string
 	// Rule is set by InvalidateRule, and All by InvalidateAll.
 	Rule string
 	All  bool

@@ -25,6 +25,7 @@ import (
 
 	"github.com/avalanche/avalanche/core"
 	"github.com/avalanche/avalanche/ginmw"
+	"github.com/avalanche/avalanche/internal/dbtest"
 	"github.com/avalanche/avalanche/internal/redistest"
 )
 
@@ -56,17 +57,17 @@ func (s setup) String() string {
 
 // capacity is how many sleeping queries a second the connections have room for.
 func (s setup) capacity() float64 {
-	return float64(min(cmp.Or(s.pool*s.instances, maxConnections), maxConnections)) / s.query.Seconds()
+	return float64(min(cmp.Or(s.pool*s.instances, dbtest.MaxConnections), dbtest.MaxConnections)) / s.query.Seconds()
 }
 
 type queryFunc func(ctx context.Context, took time.Duration) error
 
-func (s setup) connect(t testing.TB, db *server) queryFunc {
+func (s setup) connect(t testing.TB, db *dbtest.Server) queryFunc {
 	const sleep = `SELECT pg_sleep($1) FROM products`
 	const compute = `SELECT sum(sqrt(n)) FROM products, generate_series(1, ($1::float8 * 1e7)::int) n`
 	statement := map[bool]string{false: sleep, true: compute}[s.computes]
 	if s.driver == "pgxpool" {
-		pool, err := pgxpool.New(context.Background(), fmt.Sprint(db.dsn(), " pool_max_conns=", cmp.Or(s.pool, 100_000)))
+		pool, err := pgxpool.New(context.Background(), fmt.Sprint(db.DSN, " pool_max_conns=", cmp.Or(s.pool, 100_000)))
 		must(t, err)
 		t.Cleanup(pool.Close)
 		return func(ctx context.Context, took time.Duration) error {
@@ -74,7 +75,7 @@ func (s setup) connect(t testing.TB, db *server) queryFunc {
 			return err
 		}
 	}
-	pool, err := sql.Open("pgx", db.dsn())
+	pool, err := sql.Open("pgx", db.DSN)
 	must(t, err)
 	t.Cleanup(func() { _ = pool.Close() })
 	if pool.SetMaxOpenConns(s.pool); s.pool > 0 {
@@ -103,7 +104,7 @@ type request struct {
 	ok         bool
 }
 
-func (s setup) start(t testing.TB, db *server, cached bool) *app {
+func (s setup) start(t testing.TB, db *dbtest.Server, cached bool) *app {
 	gin.SetMode(gin.ReleaseMode)
 	// HTTP/2, since a connection for each waiting client would use up the file descriptors.
 	var h2 http.Protocols
@@ -213,4 +214,17 @@ func (a *app) count(matches func(request) bool) (n int) {
 func (a *app) p99() time.Duration {
 	slices.SortFunc(a.requests, func(x, y request) int { return cmp.Compare(x.took, y.took) })
 	return a.requests[len(a.requests)*99/100].took.Round(ms)
+}
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func startServer(t testing.TB) *dbtest.Server {
+	s := dbtest.StartPostgres(t)
+	s.Exec(`CREATE TABLE products AS SELECT 1 AS id`)
+	return s
 }

@@ -86,7 +86,7 @@ func (h healthy) run(t *testing.T, seed uint64, ready func()) healthyResult {
 	}
 	db := startServer(t)
 	bareDB := db
-	if h.pool == 0 || 2*h.pool*h.instances >= maxConnections {
+	if h.pool == 0 || 2*h.pool*h.instances >= dbtest.MaxConnections {
 		bareDB = startServer(t)
 	}
 	cached, bare := h.start(t, db, true), h.start(t, bareDB, false)
@@ -100,11 +100,11 @@ func (h healthy) run(t *testing.T, seed uint64, ready func()) healthyResult {
 		time.Sleep(time.Until(began.Add(at)))
 		switch h.event {
 		case locks, signedIn:
-			db.exec(`BEGIN; LOCK products; SELECT pg_sleep(2); COMMIT`)
+			db.Exec(`BEGIN; LOCK products; SELECT pg_sleep(2); COMMIT`)
 		case restart:
-			db.stop()
+			db.Stop()
 			time.Sleep(3 * time.Second)
-			db.start()
+			db.Restart()
 		}
 	}
 	wg.Wait()
@@ -143,7 +143,7 @@ type overloadResult struct {
 const calm, settling = 4 * time.Second, 4 * time.Second
 
 // measuredCapacity is for a query that uses the processor.
-func (o overload) measuredCapacity(t *testing.T, db *server) float64 {
+func (o overload) measuredCapacity(t *testing.T, db *dbtest.Server) float64 {
 	query, began := o.connect(t, db), time.Now()
 	var done atomic.Int64
 	var wg sync.WaitGroup
@@ -179,7 +179,7 @@ func (o overload) worst(t *testing.T, times int, cached bool) (worst overloadRes
 	atOnce := times
 	if o.computes {
 		atOnce = 1
-	} else if o.pool == 0 || o.pool*o.instances > maxConnections { // refused connections keep the processors busy
+	} else if o.pool == 0 || o.pool*o.instances > dbtest.MaxConnections { // refused connections keep the processors busy
 		atOnce = 3
 	}
 	run := func(t *testing.T, seed uint64, ready func()) overloadResult { return o.run(t, seed, cached, ready) }

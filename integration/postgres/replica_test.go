@@ -17,15 +17,16 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/avalanche/avalanche/core"
+	"github.com/avalanche/avalanche/internal/dbtest"
 	"github.com/avalanche/avalanche/internal/load"
 	"github.com/avalanche/avalanche/internal/redistest"
 	"github.com/avalanche/avalanche/nethttpmw"
 )
 
-func (s *server) pool() *pgxpool.Pool {
-	pool, err := pgxpool.New(context.Background(), s.dsn())
-	must(s.t, err)
-	s.t.Cleanup(pool.Close)
+func poolOf(t testing.TB, s *dbtest.Server) *pgxpool.Pool {
+	pool, err := pgxpool.New(context.Background(), s.DSN)
+	must(t, err)
+	t.Cleanup(pool.Close)
 	return pool
 }
 
@@ -101,8 +102,8 @@ func afterWrites(t *testing.T, primary, replica *pgxpool.Pool, settle time.Durat
 
 func TestAWriteIsSeenAlthoughReadsGoToADelayedReplica(t *testing.T) {
 	server := startServer(t)
-	server.exec(`CREATE TABLE items AS SELECT id, 0 AS version FROM generate_series(0, 99) id`)
-	primary, replica := server.pool(), server.startReplica(500*time.Millisecond).pool()
+	server.Exec(`CREATE TABLE items AS SELECT id, 0 AS version FROM generate_series(0, 99) id`)
+	primary, replica := poolOf(t, server), poolOf(t, server.StartReplica(500*time.Millisecond))
 
 	lastOld, runs := afterWrites(t, primary, replica, 0)
 	t.Logf("an old row was last served %v after its write; %d runs for %d rows", lastOld.Round(time.Millisecond), runs, rows)

@@ -2,7 +2,7 @@
 //
 //	memory → Bloom filter → flight → Redis entry or lease → guard → origin → store
 //
-// The route cache and the typed loader both run on it.
+// Routes, loaders and cached queries all run on it.
 package engine
 
 import (
@@ -48,6 +48,10 @@ type Engine struct {
 	memory    memory
 	flights   flights
 	refreshes refreshes
+
+	attribution   attribution
+	queryPolicies queryPolicies
+	onCleared     atomic.Pointer[func(ledger.Tag)]
 
 	// Close ends ctx at once, and foreground when the fills that callers wait for have had time to finish.
 	ctx, foreground          context.Context

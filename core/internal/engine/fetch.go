@@ -97,7 +97,7 @@ func (e *Engine) Fetch(ctx context.Context, origin Origin, jobs ...*Job) {
 		for _, job := range pending {
 			if e.joinFlight(job, b) {
 				waiting = append(waiting, job)
-				if parent != nil {
+				if parent != nil && !policy.Local {
 					parent.permit.Lend(&job.flight.batch.borrower, &policy.Guard)
 				}
 			}
@@ -266,8 +266,8 @@ func (e *Engine) waitFor(ctx context.Context, job *Job, began time.Duration) err
 	limit := job.Policy.Timeout
 	if soft := job.Policy.SoftTimeout; soft > 0 && job.newerThan == nil && e.usableOnError(job.old) {
 		limit = soft
-	} else if job.leads {
-		limit = forever // every step of its own flight has a limit
+	} else if job.leads || limit == 0 {
+		limit = forever // every step of its own flight has a limit, and a query has its context
 	}
 	timer := time.NewTimer(began + limit - e.Clock.Now())
 	defer timer.Stop()

@@ -7,8 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/maypok86/otter/v2"
-
 	"github.com/avalanche/avalanche/core/internal/guard"
 	"github.com/avalanche/avalanche/core/internal/ledger"
 	"github.com/avalanche/avalanche/core/internal/reason"
@@ -69,7 +67,7 @@ func (b *batch) fill(ctx context.Context, flights []*flight, waited *time.Durati
 			requests[i].Old = f.previous
 		}
 	}
-	results := b.origin.Fill(run, requests)
+	results := e.callOrigin(run, requests)
 	took := run.finish()
 	if failure = results[0].Err; run.TimedOut() {
 		failure = ErrTimeout
@@ -105,8 +103,9 @@ func (f *flight) store(run *Run, result Result, took time.Duration) flightResult
 	en, uncacheable := e.entryFor(FillRequest{f.Spec, f.previous, f.newerThan != nil}, run, result, took)
 	if en == nil {
 		if f.previous != nil { // nobody may get the old body now, here or elsewhere
-			e.memory.change(f.previous, otter.InvalidateOp)
-			e.publishLater(ledger.Change{Kind: ledger.Remove, Tag: keyTag(f.Key)})
+			if e.Evict(f.previous); !f.Policy.Local {
+				e.publishLater(ledger.Change{Kind: ledger.Remove, Tag: keyTag(f.Key)})
+			}
 			f.previous = nil
 		}
 		return flightResult{own: result.Value, uncacheable: uncacheable}
@@ -152,7 +151,10 @@ func (e *Engine) entryFor(wanted FillRequest, run *Run, result Result, took time
 		life := p.Longest(result.Null)
 		life.Fresh, declared = ttl, &life
 	}
-	en := newEntry(wanted.Spec, result.Value, result.Null, append(added, keyTag(wanted.Key)))
+	if !p.Local {
+		added = append(added, keyTag(wanted.Key))
+	}
+	en := newEntry(wanted.Spec, result.Value, result.Null, added)
 	en.Life, en.declared = p.life(result.Null, declared), declared != nil
 	if run.stale.Load() {
 		en.Fresh, en.declared = min(en.Fresh, time.Second), true
@@ -215,7 +217,7 @@ func (e *Engine) install(en *Entry) {
 	}
 	en.timer.Store(nil)
 	en.allowHits()
-	e.memory.put(en)
+	e.noteCleared(e.memory.put(en))
 	if en.pinned || en.isRefilledUnread() {
 		e.schedule(en, en.refreshAt)
 	}

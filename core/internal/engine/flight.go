@@ -181,7 +181,7 @@ func (b *batch) lead(ctx context.Context) {
 		return
 	}
 	// What is filled under a hold is not stored, so it is no use waiting for another instance.
-	if !e.Fleet.Up() || len(open) == 0 || len(open) == 1 && e.isHeld(open[0].Tags) {
+	if !e.Fleet.Up() || b.policy.Local || len(open) == 0 || len(open) == 1 && e.isHeld(open[0].Tags) {
 		b.fill(ctx, open, &b.waited)
 		return
 	}

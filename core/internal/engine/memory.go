@@ -145,15 +145,18 @@ func (m *memory) tiers(en *Entry) (own, other *otter.Cache[uint64, *Entry]) {
 	return m.values, m.nulls
 }
 
-func (m *memory) put(en *Entry) {
+// put returns the entry that it has replaced, or nil.
+func (m *memory) put(en *Entry) (replaced *Entry) {
 	own, other := m.tiers(en)
 	hash := m.hash(en.key)
 	if old, fresh := own.Set(hash, en); !fresh && old != en {
 		old.leaveMemory()
+		replaced = old
 	}
 	if _, found := other.GetEntryQuietly(hash); found {
-		other.Invalidate(hash)
+		replaced, _ = other.Invalidate(hash)
 	}
+	return replaced
 }
 
 // change applies op to the entry if it is still the stored one.
@@ -215,6 +218,7 @@ func (e *Engine) maintain(ctx context.Context) {
 // sweep removes dead entries, whose past popularity would otherwise keep live ones out.
 func (e *Engine) sweep() {
 	e.Ledger.DropOldHolds()
+	e.attribution.owners.DeleteFunc((*Owner).hasEnded)
 	horizon := &Expirations{At: e.Clock.Now()}
 	for en := range e.memory.all() {
 		condition, stale := e.ConditionOf(en)
@@ -223,7 +227,8 @@ func (e *Engine) sweep() {
 			if stale > 0 {
 				en.policy.Counters.Expirations.Add(1)
 			}
-			e.memory.change(en, otter.InvalidateOp)
+			e.noteCleared(en)
+			e.Evict(en)
 		case condition == Fresh:
 			if e.planRefresh(en, horizon.At); -stale >= time.Hour {
 				continue

@@ -34,6 +34,9 @@ type Policy struct {
 	Timeout, SoftTimeout               time.Duration
 	EarlyRefresh, Pinned               bool
 	HasFallback                        bool
+	// Local is set for query results, which never go to Redis. ID then tells such policies apart.
+	Local bool
+	ID    uint64
 
 	Guard    guard.Guard
 	Filter   *filter.Filter

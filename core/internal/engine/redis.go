@@ -18,7 +18,7 @@ func (b *batch) read() []*flight {
 			f.complete(flightResult{entry: en, source: cachetrace.Memory})
 		}
 	})
-	if e.Fleet == nil || len(open) == 0 {
+	if e.Fleet == nil || len(open) == 0 || b.policy.Local {
 		return open
 	}
 	keys := make([]fleet.Key, 0, len(open)+1)

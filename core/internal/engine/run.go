@@ -25,7 +25,8 @@ const RunKey = "github.com/avalanche/avalanche.run"
 // Run is the context of one call to an origin.
 type Run struct {
 	context.Context
-	Origin Origin
+	Origin  Origin
+	Queries Queries
 
 	engine  *Engine
 	policy  *Policy
@@ -249,10 +250,15 @@ func (r *Run) AddTags(tags ...ledger.Tag) {
 // Inherit makes the result depend on what an entry depends on. Built from a stale entry, it lives
 // a second at most. Built from a doubtful one, it stays here: elsewhere its stamp would make it look valid.
 func (r *Run) Inherit(from *Engine, en *Entry) {
+	r.AddTags(en.Tags...)
+	r.InheritLife(from, en)
+}
+
+// InheritLife is Inherit for a caller that adds tags which cover the entry's.
+func (r *Run) InheritLife(from *Engine, en *Entry) {
 	if !r.IsFill() {
 		return
 	}
-	r.AddTags(en.Tags...)
 	if condition, _ := from.ConditionOf(en); condition != Fresh {
 		r.stale.Store(true)
 	}
@@ -298,6 +304,7 @@ type Verdict uint32
 const (
 	DeclaredMissing Verdict = 1 << iota
 	DeclaredFailed
+	QueryFailed // set by sqlcache, with DeclaredFailed if the database is in trouble
 )
 
 // Declare adds to the run's verdict.
@@ -308,4 +315,9 @@ func (r *Run) Declare(v Verdict) {
 }
 
 // Declared reports whether v has been declared.
-func (r *Run) Declared(v Verdict) bool { return r != nil && Verdict(r.verdict.Load())&v != 0 }
+func (r *Run) Declared(v Verdict) bool {
+	if r != nil && r.Queries.Retrying.Load() {
+		return (Verdict(r.verdict.Load())|QueryFailed|DeclaredFailed)&v != 0
+	}
+	return r != nil && Verdict(r.verdict.Load())&v != 0
+}

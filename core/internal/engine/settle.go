@@ -22,7 +22,8 @@ func (e *Engine) limitIfSettling(en *Entry, run *Run, took time.Duration) {
 		return
 	}
 	margin, until := time.Duration(settleMargin*float64(e.SettleTime)), time.Duration(run.settlesAt.Load())
-	if at, found := e.Ledger.LastInvalidated(en.Tags, run.began-e.SettleTime); found {
+	// A commit that sqlcache has seen is on the primary already.
+	if at, found := e.Ledger.LastInvalidated(en.Tags, run.began-e.SettleTime, run.Queries.ReadReplica.Load()); found {
 		until = max(until, at+e.SettleTime+margin)
 	}
 	if until == 0 || en.Fresh <= 0 {

@@ -52,7 +52,7 @@ func (en *Entry) AnswerFrom(source cachetrace.Answer) cachetrace.Answer {
 // traceFill returns the context for a fill, and what to call after it, in that order.
 func (b *batch) traceFill(ctx context.Context, flights []*flight) (_ context.Context, after []func(error)) {
 	for _, t := range b.engine.observers() {
-		if t.FillStart == nil {
+		if t.FillStart == nil || b.policy.Local {
 			continue
 		}
 		info := cachetrace.FillInfo{Rule: b.policy.Name, Background: b.background}

@@ -148,11 +148,11 @@ func (o *outbox) newRecord(now time.Duration) *pendingRecord {
 
 func (o *outbox) count(c ledger.Change, n int) {
 	o.queued += n
-	if c.Kind == ledger.Remove || c.Kind == ledger.Expire {
-		if o.pending[c.Tag] += n; o.pending[c.Tag] == 0 {
-			delete(o.pending, c.Tag)
+	c.EachTag(func(tag ledger.Tag) {
+		if o.pending[tag] += n; o.pending[tag] == 0 {
+			delete(o.pending, tag)
 		}
-	}
+	})
 }
 
 // Pending reports whether we invalidated one of tags and the log does not show it yet.

@@ -22,7 +22,8 @@ const Retention = 100_000
 //	1 byte    the format
 //	13 bytes  for each change: kind, family (4) and tag (8), big-endian
 //
-// Its id is the id before it plus its number of changes, so trimming by id bounds the log's size.
+// Its id is the id before it plus its number of changes, so trimming by id bounds the log's size. Eight changes
+// of the kind Commit count as one, so that the log reaches back as far for writes through sqlcache as for others.
 // A new log starts at Redis's clock in microseconds, above the ids of any log that was lost.
 const (
 	recordFormat     = 1
@@ -40,7 +41,11 @@ local function append(payload, writer)
   if before then
     id, nonce = tonumber(before[1]:match('^%d+')), (before[2][2] .. string.rep('\0', 16)):sub(9, 16)
   end
-  id = id + math.max(1, (#payload - 9) / 13)
+  local count = 0
+  for i = 10, #payload, 13 do
+    count = count + (payload:byte(i) == ` + strconv.Itoa(int(ledger.Commit)) + ` and 0.125 or 1)
+  end
+  id = id + math.max(1, math.ceil(count))
   local oldest = string.format('%.0f', math.max(0, id - ` + strconv.Itoa(Retention) + `))
   call('XADD', KEYS[1], 'MINID', '~', oldest, string.format('%.0f-0', id),
     'c', nonce .. payload, 'w', writer, 't', string.format('%.0f', now / 1000))

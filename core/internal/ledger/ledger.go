@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/avalanche/avalanche/core/internal/clock"
+	"github.com/avalanche/avalanche/internal/sqlhost"
 )
 
 // Generation is how many tags are remembered at least. At most four times as many are.
@@ -39,11 +40,11 @@ type Ledger struct {
 	holding atomic.Bool
 
 	mu            sync.RWMutex
-	recent, older map[Tag]Seq
-	olderEnd      Seq // the last mark in older
-	forgotten     Seq // marks up to here are gone
-	broken        Seq // marks before this may be missing
-	backdated     Seq // marks up to here stand for invalidations that were made long before
+	recent, older map[Tag]Seq // a Commit's marks are negative
+	olderEnd      Seq         // the last mark in older
+	forgotten     Seq         // marks up to here are gone
+	broken        Seq         // marks before this may be missing
+	backdated     Seq         // marks up to here stand for invalidations that were made long before
 	holds         holds
 
 	rotating sync.Mutex
@@ -60,7 +61,7 @@ func (l *Ledger) Now() Seq { return Seq(l.last.Load()) }
 // Change is one invalidation.
 type Change struct {
 	Tag    Tag
-	Family Family // for Hold and Release, the id of the hold
+	Family Family // for Hold and Release, the id of the hold; for Commit, the mask of its grid
 	Kind   Kind
 }
 
@@ -76,7 +77,25 @@ const (
 	Break   // invalidations were lost
 	Hold    // no entry with the tag is valid for now
 	Release // ends a hold
+	Commit  // removes a grid of tags, after the database has committed a write
 )
+
+// Committed is the change for one grid of a commit.
+func Committed(g sqlhost.Grid) Change {
+	return Change{Kind: Commit, Tag: Tag(g.Base), Family: Family(g.Mask)}
+}
+
+// EachTag visits the tags that a change removes or expires.
+func (c Change) EachTag(visit func(Tag)) {
+	switch c.Kind {
+	case Remove, Expire:
+		visit(c.Tag)
+	case Commit:
+		for tag := range (sqlhost.Grid{Base: sqlhost.Tag(c.Tag), Mask: uint32(c.Family)}).Tags() {
+			visit(Tag(tag))
+		}
+	}
+}
 
 // Apply records changes under one new Seq.
 func (l *Ledger) Apply(changes []Change) Seq {
@@ -89,6 +108,8 @@ func (l *Ledger) Apply(changes []Change) Seq {
 			l.mark(c.Tag, seq)
 		case Expire:
 			l.mark(c.Tag^softly, seq)
+		case Commit:
+			c.EachTag(func(tag Tag) { l.mark(tag, -seq) })
 		case Break:
 			l.broken = seq
 		case Hold:
@@ -111,7 +132,7 @@ func (l *Ledger) mark(tag Tag, seq Seq) {
 		default:
 		}
 	case 2 * Generation: // the owner has fallen behind, and the bound comes first
-		l.rotate(seq)
+		l.rotate(max(seq, -seq))
 	}
 }
 
@@ -183,7 +204,7 @@ func (l *Ledger) check(s *Stamp, tags []Tag) Verdict {
 	}
 	if since < Seq(now) {
 		for _, tag := range tags {
-			if l.lastMark(tag, since) > since {
+			if at := l.lastMark(tag, since); max(at, -at) > since {
 				return Removed
 			}
 			if at := l.lastMark(tag^softly, since); at > since {
@@ -209,8 +230,8 @@ func (l *Ledger) Backdate(seq Seq) {
 	l.backdated = max(l.backdated, seq)
 }
 
-// LastInvalidated returns when one of the tags was last marked, if that was after since.
-func (l *Ledger) LastInvalidated(tags []Tag, since time.Duration) (at time.Duration, found bool) {
+// LastInvalidated returns when one of the tags was last marked, if that was after since. Commits count only if asked.
+func (l *Ledger) LastInvalidated(tags []Tag, since time.Duration, commits bool) (at time.Duration, found bool) {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
 	last := max(Seq(since), l.backdated)
@@ -218,11 +239,31 @@ func (l *Ledger) LastInvalidated(tags []Tag, since time.Duration) (at time.Durat
 		return 0, false
 	}
 	for _, tag := range tags {
-		if mark := max(l.lastMark(tag, last), l.lastMark(tag^softly, last)); mark > last {
+		mark := l.lastMark(tag, last)
+		if commits {
+			mark = max(mark, -mark)
+		}
+		if mark = max(mark, l.lastMark(tag^softly, last)); mark > last {
 			last, found = mark, true
 		}
 	}
-	return time.Duration(last), found
+	if !found {
+		return 0, false
+	}
+	return time.Duration(last), true
+}
+
+// RemovedByCommit returns the tag, if there is one, whose Commit was the first to remove an entry.
+func (l *Ledger) RemovedByCommit(s *Stamp, tags []Tag) (first Tag, found bool) {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	since, earliest := Seq(s.present.Load()), l.Now()+1
+	for _, tag := range tags {
+		if at := -l.lastMark(tag, since); at > since && at < earliest {
+			first, earliest, found = tag, at, true
+		}
+	}
+	return first, found
 }
 
 // lastMark may leave out marks that are no later than since.

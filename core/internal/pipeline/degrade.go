@@ -47,8 +47,12 @@ func (x *Exchange) degrade(job *engine.Job) error {
 	case ranHere, replayFailed && !failed.Partial:
 		cacheStatus := statusFailed
 		if looksFailed {
-			x.countUnstored(cachetrace.Miss, reason.Of(reason.ErrorIn200))
-			cacheStatus = statusUnstored(reason.Of(reason.ErrorIn200))
+			why := reason.Of(reason.ErrorIn200)
+			if errors.Is(cause, errQueryFailed) {
+				why = reason.Of(reason.QueryFailed)
+			}
+			x.countUnstored(cachetrace.Miss, why)
+			cacheStatus = statusUnstored(why)
 		} else {
 			x.count(cachetrace.Miss, reason.Of(reason.Failed))
 		}

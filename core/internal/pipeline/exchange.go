@@ -63,6 +63,7 @@ type handlerRun struct {
 	out           *response.Capture
 	outcome       adapter.Outcome
 	meaning       response.Meaning
+	queryFailed   bool        // which is why its meaning is LooksFailed
 	statusGuessed bool        // of the outcome's error
 	unsent        []byte      // the body, at headSent
 	answeredBelow atomic.Bool // by another mount

@@ -63,10 +63,13 @@ func (m *Mount) Begin(
 	} else {
 		x, answered = req.beginUnmatched(t)
 	}
-	if x == nil {
-		return nil, answered
+	if x != nil {
+		return x, false
 	}
-	return x, false
+	if !answered {
+		m.engine.Enter(r, nil) // until End
+	}
+	return nil, answered
 }
 
 func (req *request) beginUnmatched(t *Table) (x *Exchange, answered bool) {

@@ -37,6 +37,9 @@ type Rule struct {
 	Tags, Invalidates []route.Template
 	FilterTag         route.Template
 
+	Queries  *engine.Policy // nil without CacheQueries
+	ReadOnly bool
+
 	FollowHeaders, Shadow bool
 	Statuses              []int
 	MaxBody               int
@@ -58,6 +61,8 @@ func (r *Rule) Start(p *Pipeline, policy *engine.Policy, rec *monitor.Record, re
 		r.routes = replaced.routes
 	}
 }
+
+func (r *Rule) isReadOnly() bool { return r != nil && r.ReadOnly }
 
 func (r *Rule) limited() bool {
 	return !r.Shadow && (r.RequestRate.Limit > 0 || r.ClientRate.Limit > 0)

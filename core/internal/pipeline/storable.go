@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"errors"
+	"fmt"
 	"net/http"
 	"slices"
 	"strconv"
@@ -25,6 +26,7 @@ var (
 	errUnrendered = errors.New("the handler returned an error")
 	// errLooksFailed is a response that looks like a failure, although neither its status nor the app says so.
 	errLooksFailed = errors.New("the response looks like a failure")
+	errQueryFailed = fmt.Errorf("%w, since one of its queries has failed", errLooksFailed)
 )
 
 // fillResult decides whether what the handler produced can be stored, and for how long.
@@ -54,9 +56,11 @@ func (x *Exchange) fillResult(run *engine.Run, wanted engine.FillRequest, outer 
 	switch {
 	case status == 0:
 		result.Err = errUnrendered
-	case x.meaning == response.LooksFailed:
+	case x.queryFailed && status < 500:
+		result.Err = errQueryFailed
+	case x.meaning == response.LooksFailed && !x.queryFailed:
 		result.Err = errLooksFailed
-	case x.meaning == response.Failure, status >= 500 && (!storable || wanted.Old != nil), x.out.IsIncomplete(),
+	case x.meaning == response.Failure, x.queryFailed, status >= 500 && (!storable || wanted.Old != nil), x.out.IsIncomplete(),
 		x.outcome.MayBeTruncated && wanted.Old != nil:
 		result.Err = errHandler
 	case !storable:

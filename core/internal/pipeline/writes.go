@@ -28,7 +28,7 @@ func isSafe(method string) bool {
 // End implements adapter.Mount.
 // A write that sends its client to a page has perhaps created it, so a cached 404 for it is removed.
 func (m *Mount) End(w http.ResponseWriter, r *http.Request) {
-	if isSafe(r.Method) {
+	if m.engine.LeaveRequest(r); isSafe(r.Method) {
 		return
 	}
 	paths := slices.DeleteFunc(pointedTo(r, w.Header().Values), func(path string) bool { return !m.mayCache(path) })
@@ -74,7 +74,7 @@ func (x *Exchange) invalidate(status int) {
 	}
 	var tags []ledger.Tag
 	var what engine.Invalidation
-	if !isSafe(x.r.Method) {
+	if !isSafe(x.r.Method) && !x.rule.isReadOnly() {
 		named := pointedTo(x.r, x.out.Fields.Get)
 		tags = missingTags(named...)
 		// Logins and search forms redirect too, and must not empty the page that they lead to.

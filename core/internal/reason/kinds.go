@@ -55,6 +55,13 @@ const (
 	Unencodable  Kind = "unencodable"
 )
 
+// Reasons that lie in the handler's SQL.
+const (
+	QueryFailed    Kind = "query-failed"
+	Uncommitted    Kind = "uncommitted"
+	UnknownQueries Kind = "unknown-queries"
+)
+
 // Reasons that lie in how the cache is mounted or configured.
 const (
 	NoReplay         Kind = "no-replay"
@@ -140,6 +147,11 @@ var fixes = map[Kind]string{
 	Uncacheable: "Another instance found that the response can't be stored; its log says why.",
 	Unencodable: "The loader's codec can't encode the value, so it can't be measured or stored. " +
 		"Give a Codec that can.",
+
+	QueryFailed: "A query failed while the response was being made. The statistics for SQL say which.",
+	Uncommitted: "The handler read in a transaction that had written, or that began before the fill. " +
+		"Read outside it.",
+	UnknownQueries: "The database was opened during the fill. Open it before serving.",
 
 	NoReplay: fixReplay,
 	ReplayRefused: "A guest's request for this route did not come back to the cache with the same " +
