@@ -55,7 +55,8 @@ func (c *Cache) InvalidateURL(ctx context.Context, urls ...string) error {
 		}
 		tags = append(tags, pipeline.URLTags(u)...)
 	}
-	return c.invalidate(ctx, cachetrace.InvalidationInfo{URLs: urls}, pipeline.Removals(tags))
+	return c.invalidate(ctx, cachetrace.InvalidationInfo{URLs: urls},
+		append(pipeline.Removals(tags), pipeline.QueryRemovals(tags)...))
 }
 
 // InvalidateRule removes the entries of a rule or loader, given its Name or, if it has none, its Route.

@@ -12,6 +12,8 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/avalanche/avalanche/internal/dbtest"
 )
 
 var (

@@ -25,6 +25,17 @@ type Owner struct {
 	run     *Run
 	request *http.Request
 	ended   atomic.Bool
+	wrote   atomic.Bool
+}
+
+// Wrote reports whether NoteWrite was called for the owner. It takes nil.
+func (o *Owner) Wrote() bool { return o != nil && o.wrote.Load() }
+
+// NoteWrite says that the calling goroutine has sent a write through sqlcache.
+func (e *Engine) NoteWrite() {
+	if o := e.attribution.current(); o != nil {
+		o.wrote.Store(true)
+	}
 }
 
 func (o *Owner) hasEnded() bool {

@@ -61,6 +61,7 @@ const (
 type handlerRun struct {
 	handled       *http.Request // that the handler got
 	out           *response.Capture
+	owner         *engine.Owner // of its queries; may be nil
 	outcome       adapter.Outcome
 	meaning       response.Meaning
 	queryFailed   bool        // which is why its meaning is LooksFailed

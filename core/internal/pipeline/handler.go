@@ -8,7 +8,6 @@ import (
 	"github.com/avalanche/avalanche/core/cachetrace"
 	"github.com/avalanche/avalanche/core/internal/engine"
 	"github.com/avalanche/avalanche/core/internal/guard"
-	"github.com/avalanche/avalanche/core/internal/ledger"
 	"github.com/avalanche/avalanche/core/internal/reason"
 	"github.com/avalanche/avalanche/core/internal/response"
 )
@@ -48,31 +47,14 @@ func (x *Exchange) runHandler(req *http.Request, ifPanics cachetrace.Answer, lim
 		ofThePage := func(name string) bool { return name == "Set-Cookie" || strings.HasPrefix(name, "Content-") }
 		x.out.Changes().Without(ofThePage).Apply(x.w.Header())
 	}()
-	defer x.engine().Leave(x.attributeQueries(req))
+	x.owner = x.attributeQueries(req)
+	defer x.engine().Leave(x.owner)
 	x.handled = req
 	x.outcome, returned = x.next(x.out, req), true
 	x.out.Finish()
 	if x.outcome.Err != nil && x.outcome.Status == 0 && x.rule != nil {
 		x.outcome.Status, x.statusGuessed = x.rule.routes.errorStatuses.lookup(x.outcome.Err)
 	}
-}
-
-// attributeQueries tells sqlcache who the handler's statements are for, and whether they may be answered from memory.
-func (x *Exchange) attributeQueries(req *http.Request) *engine.Owner {
-	e, rule := x.engine(), x.rule
-	if !e.Attributing() {
-		return nil
-	}
-	run := engine.RunOf(req.Context())
-	if run != nil && rule != nil && rule.Queries != nil && (isSafe(req.Method) || rule.ReadOnly) &&
-		!rule.Record.Off.Load() {
-		// A request's own tags are unknown if a template fails, and then it has no page either.
-		if spec, why := x.spec(); !why.Given() {
-			at, _ := e.Ledger.LastInvalidated(spec.Tags, 0, false)
-			run.Queries.Allow(&engine.QueryCache{Policy: rule.Queries, NotBefore: ledger.Seq(at)})
-		}
-	}
-	return e.Enter(req, run)
 }
 
 // status is what the client will get, or 0 if that depends on an error that we have not seen rendered yet.

@@ -57,6 +57,9 @@ func (x *Exchange) count(answer cachetrace.Answer, why reason.Reason) {
 // countUnstored is count for a response that its caller alone gets. Its reason also shows in statistics and advice.
 func (x *Exchange) countUnstored(answer cachetrace.Answer, why reason.Reason) {
 	if x.count(answer, why); x.rule != nil && why.Given() {
+		if x.rule.Queries != nil && (why.Kind == reason.Header || why.Kind == reason.Cookie) {
+			why.Kind = reason.QueriesOnly // which is how the rule is meant to serve members
+		}
 		x.rule.Record.NoteUnstored(why)
 	}
 }

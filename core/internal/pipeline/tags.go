@@ -21,22 +21,12 @@ func (x *Exchange) spec() (*engine.Spec, reason.Reason) {
 	if strings.Contains(header.First(x.r.Header["Accept"]), "text/event-stream") {
 		return nil, reason.Of(reason.Stream)
 	}
-	path, query := reqkey.ReceivedURL(x.r)
-	if rule.Guests.Query != nil {
-		query = anyQuery
-	}
+	path, _ := reqkey.ReceivedURL(x.r)
 	spec := &engine.Spec{Policy: rule.Policy, Key: x.key, Label: strings.Clone(path),
 		Route: strings.Clone(x.routeName().lane())}
-	spec.Tags = appendPathTags(append(make([]ledger.Tag, 0, 6+len(rule.Tags)), ledger.Everything, rule.NameTag), path)
-	if query != "" {
-		spec.Tags = appendQueryTags(spec.Tags, path, query)
-	}
-	for _, t := range rule.Tags {
-		texts, why := x.expand(t)
-		if why.Given() {
-			return nil, why
-		}
-		spec.Tags = append(spec.Tags, UserTags(texts)...)
+	var why reason.Reason
+	if spec.Tags, why = x.appendRuleTags(x.urlTags()); why.Given() {
+		return nil, why
 	}
 	if rule.FilterTag != nil {
 		texts, why := x.expand(rule.FilterTag)
@@ -47,6 +37,30 @@ func (x *Exchange) spec() (*engine.Spec, reason.Reason) {
 		spec.Tags = append(spec.Tags, spec.FilterID.Tags...)
 	}
 	return spec, reason.Reason{}
+}
+
+func (x *Exchange) urlTags() []ledger.Tag {
+	path, query := reqkey.ReceivedURL(x.r)
+	if x.rule.Guests.Query != nil {
+		query = anyQuery
+	}
+	tags := appendPathTags(make([]ledger.Tag, 0, 6+len(x.rule.Tags)), path)
+	if query != "" {
+		tags = appendQueryTags(tags, path, query)
+	}
+	return tags
+}
+
+func (x *Exchange) appendRuleTags(tags []ledger.Tag) ([]ledger.Tag, reason.Reason) {
+	tags = append(tags, ledger.Everything, x.rule.NameTag)
+	for _, t := range x.rule.Tags {
+		texts, why := x.expand(t)
+		if why.Given() {
+			return nil, why
+		}
+		tags = append(tags, UserTags(texts)...)
+	}
+	return tags, reason.Reason{}
 }
 
 // UserTags are the tags for texts that users wrote.

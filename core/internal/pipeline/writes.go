@@ -89,6 +89,9 @@ func (x *Exchange) invalidate(status int) {
 		for _, path := range named {
 			tags = appendPathTags(tags, path)
 		}
+		if x.engine().Attributing() && !x.owner.Wrote() { // so what it has changed is unknown to sqlcache
+			what.Changes = QueryRemovals(tags)
+		}
 	}
 	if rule := x.rule; rule != nil && (x.bypassReason.Kind == reason.Method || rule.Pattern.Method == http.MethodGet) {
 		for _, t := range rule.Invalidates {
@@ -99,7 +102,7 @@ func (x *Exchange) invalidate(status int) {
 			what.Tags = append(what.Tags, texts...)
 		}
 	}
-	what.Changes = append(Removals(tags), TagChanges(ledger.Remove, what.Tags)...)
+	what.Changes = slices.Concat(what.Changes, Removals(tags), TagChanges(ledger.Remove, what.Tags))
 	if len(what.Changes) > 0 {
 		x.unconfirmed = x.mount.invalidateWrite(x.r, what, &x.waited) != nil
 	}

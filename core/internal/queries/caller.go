@@ -34,7 +34,7 @@ func (c *caller) Listens() bool       { return c.run.IsFill() || !c.known && c.E
 func (c *caller) CachesQueries() bool { return c.cache != nil }
 
 func (c *caller) Wrote() {
-	if c.run != nil {
+	if c.Engine.NoteWrite(); c.run != nil {
 		c.run.Queries.Wrote.Store(true)
 	}
 }
@@ -78,11 +78,13 @@ func (h *Host) depend(fill *engine.Run, read sqlhost.Read) {
 }
 
 func (c *caller) Fail(how sqlhost.Failure) {
-	switch {
-	case !c.run.IsFill():
-		if how <= sqlhost.Outage && c.Listens() {
+	switch failed := how <= sqlhost.Outage; {
+	case !c.run.IsFill() && failed:
+		c.run.Declare(engine.QueryFailed) // a caller's own request must not pass for a success where a guest's fails
+		if c.Listens() {
 			c.Engine.EachFill(func(fill *engine.Run) { fill.Declare(engine.QueryFailed) })
 		}
+	case !c.run.IsFill():
 	case how == sqlhost.Refused:
 		c.run.Declare(engine.QueryFailed)
 	case how == sqlhost.Outage:

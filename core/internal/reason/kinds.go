@@ -3,6 +3,7 @@ package reason
 // Reasons that the app asked for. They have no fix.
 const (
 	LimitsOnly  Kind = "limits-only"
+	QueriesOnly Kind = "queries-only"
 	SwitchedOff Kind = "switched-off"
 	Method      Kind = "method"
 	Shadow      Kind = "shadow"

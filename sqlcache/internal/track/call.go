@@ -136,8 +136,10 @@ func (c *Call) End(err error) {
 
 func (c *Call) settle(err error) {
 	c.session.apply(c.ctx, &c.Session, err)
-	if len(c.changes.Grids) > 0 {
+	if c.Write != nil {
 		c.caller.Wrote()
+	}
+	if len(c.changes.Grids) > 0 {
 		c.session.wrote(c.ctx, c.planner, c.changes, err)
 	}
 }

@@ -31,7 +31,7 @@ type Session struct {
 	// key is equal for sessions that give the same results.
 	key uint64
 	// These are as in plan.Session.
-	ownResults, ownNames, skipsChecks, manualCommit, dirtyReads bool
+	ownNames, skipsChecks, manualCommit, dirtyReads bool
 
 	tx *transaction
 }
@@ -45,7 +45,8 @@ type transaction struct {
 	// unsure is set if it may have ended unseen. Its writes are then published at once, as well as at its end.
 	unsure bool
 	// exposed is set if a fill may have read its writes, so that a rollback is a change too.
-	exposed, dirtyReads bool
+	exposed            bool
+	dirtyReads, hasSet bool
 	writes              pending
 }
 
@@ -113,14 +114,19 @@ func (s *Session) Bypassed(ctx context.Context) {
 	s.wrote(ctx, empty, everything(empty.catalog.Scope), nil)
 }
 
-func (s *Session) changeResults() { s.ownResults, s.key = true, rand.Uint64() }
+// changeResults gives the session a key of its own, so that it shares no result with others or with its past.
+func (s *Session) changeResults() {
+	if s.key = rand.Uint64(); s.tx != nil {
+		s.tx.hasSet = true
+	}
+}
 
 func (s *Session) end(ctx context.Context, committed bool, err error) {
 	tx := s.tx
 	if s.tx = nil; tx == nil {
 		return
 	}
-	if s.ownResults { // PostgreSQL undoes a SET with its transaction
+	if tx.hasSet { // which PostgreSQL undoes with its transaction
 		s.changeResults()
 	}
 	if committed || tx.unsure || tx.exposed {
