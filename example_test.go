@@ -19,6 +19,7 @@ import (
 	"github.com/avalanche/avalanche/admin"
 	"github.com/avalanche/avalanche/core/cachetrace"
 	"github.com/avalanche/avalanche/prommetrics"
+	"github.com/avalanche/avalanche/sqlcache"
 )
 
 func mustNew(cfg avalanche.Config) *avalanche.Cache {
@@ -247,4 +248,20 @@ func ExampleTrace() {
 	// kettle | avalanche; fwd=miss; stored
 	// GET /top memory
 	// kettle | avalanche; hit
+}
+
+func Example_sql() {
+	const dsn = "postgres://localhost/blog"
+	cache, err := avalanche.New(avalanche.Config{Rules: []avalanche.Rule{
+		{Route: "GET /api/{rest...}", TTL: time.Hour, CacheQueries: true},
+	}})
+	if err != nil {
+		log.Fatal(err)
+	}
+	db, err := sqlcache.Open(cache, "pgx", dsn) // in place of sql.Open
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer func() { _ = db.Close() }()
+	gin.Default().Use(avalanche.Gin(cache))
 }

@@ -210,6 +210,22 @@ func TestFills(t *testing.T) {
 			whole.shows(text(d.plain, all))
 			each.shows(byRow(d.plain))
 		},
+		"a hot row is still cached in a flood of others": func(d *database) {
+			in := d.withItems().start(core.Config{})
+			byID := func(id int) string { return text(in.db, d.spell("SELECT name FROM items WHERE id = ?"), id) }
+			in.page(func() string {
+				for id := range 3000 {
+					byID(100 + id)
+				}
+				for range 1000 {
+					byID(1)
+				}
+				return ""
+			}).member()
+			if sum := in.totals(); sum.Hits < 850 {
+				d.Errorf("%+v", sum)
+			}
+		},
 		"a crowd makes one query": func(d *database) {
 			in := d.withItems().start(core.Config{})
 			p := in.query(firstName)

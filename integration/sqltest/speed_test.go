@@ -64,7 +64,9 @@ func (in *instance) loop(b *testing.B, name, method string, each func(i int) err
 	b.Run(name, func(b *testing.B) {
 		in.send(method, in.page(func() string {
 			for i := 0; b.Loop(); i++ {
-				must(b, each(i))
+				if err := each(i); err != nil {
+					b.Fatal(err)
+				}
 			}
 			return ""
 		}).name, true)

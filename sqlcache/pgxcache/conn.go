@@ -152,4 +152,3 @@ func (c *conn) copyFrom(
 	call.Finish(plan.Outcome{}, err)
 	return count, err
 }
-

@@ -80,7 +80,10 @@ func (h *Host) Databases() []sqlhost.Database {
 
 // Publish implements sqlhost.Host. What Redis can't take now stays queued, and its going away has raised an alarm.
 func (h *Host) Publish(ctx context.Context, w sqlhost.Write) {
-	what := engine.Invalidation{Changes: pipeline.TagChanges(ledger.Remove, w.IDs)}
+	what := engine.Invalidation{Changes: make([]ledger.Change, 0, len(w.Grids))}
+	if len(w.IDs) > 0 {
+		what.Changes = pipeline.TagChanges(ledger.Remove, w.IDs)
+	}
 	what.Tags, what.Tables = w.IDs, w.Tables
 	for _, grid := range w.Grids {
 		what.Changes = append(what.Changes, ledger.Committed(grid))

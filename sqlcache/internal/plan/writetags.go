@@ -2,11 +2,12 @@ package plan
 
 import (
 	"database/sql/driver"
-	"maps"
 	"slices"
+	"time"
 
 	"github.com/avalanche/avalanche/internal/sqlhost"
 	"github.com/avalanche/avalanche/sqlcache/internal/schema"
+	"github.com/avalanche/avalanche/sqlcache/internal/syntax"
 )
 
 // Outcome is what the database has said of a write. The zero Outcome says nothing.
@@ -25,6 +26,7 @@ func (w *Write) NeedsLastID() bool { return w.oneRow }
 
 // Changes returns what one call has changed.
 func (w *Write) Changes(v Values, o Outcome) (changes sqlhost.Write) {
+	changes.Grids = make([]sqlhost.Grid, 0, 8)
 	if w.reload {
 		changes.Grids = append(changes.Grids, sqlhost.Single(w.catalog.Reload))
 	}
@@ -62,23 +64,27 @@ type rowChanges struct {
 }
 
 func (r *rowChanges) add(s step) {
-	columns := []int{anyColumn, rowColumn}
-	if s.verb == "update" {
-		if s.set = r.realChanges(s); len(s.set) == 0 {
-			return
+	columns, rows := append(make([]int, 0, 32), anyColumn), make([]int, 0, 16)
+	for c, l := range s.set {
+		if r.keeps(s, c) {
+			continue
 		}
-		columns = columns[:1]
-		for c, l := range s.set {
-			columns = append(columns, changeOf(c))
-			if value := r.values.resolve(l, c); c.Nullable && (value == nil || value[0] == nil || value[0] == unknownValue{}) {
-				columns = append(columns, nullOf(c))
-			}
+		if columns = append(columns, changeOf(c)); c.Nullable && r.mayBeNull(l) {
+			columns = append(columns, nullOf(c))
 		}
+	}
+	if s.verb != "update" {
+		columns = append(columns, rowColumn)
+	} else if len(columns) == 1 {
+		return
 	}
 	before := func(c *schema.Column) []driver.Value { return r.before(s, c) }
 	after := func(c *schema.Column) []driver.Value { return r.after(s, c) }
-	var rows []int
-	for _, key := range append([]*schema.Key{nil}, r.table.Keys...) {
+	for i := -1; i < len(r.table.Keys); i++ {
+		var key *schema.Key // the anchor * comes first
+		if i >= 0 {
+			key = r.table.Keys[i]
+		}
 		moves := s.verb != "update" || key != nil && slices.ContainsFunc(key.Columns, s.sets)
 		oldKnown := s.verb == "insert" || r.addValues(key, before)
 		if !oldKnown {
@@ -104,20 +110,34 @@ func (s step) sets(c *schema.Column) bool {
 	return found
 }
 
-// realChanges leaves out the columns that get the value which the condition says they have, as when an ORM saves a
-// whole row.
-func (r *rowChanges) realChanges(s step) map[*schema.Column]list {
-	set := maps.Clone(s.set)
-	maps.DeleteFunc(set, func(c *schema.Column, l list) bool {
-		value := r.values.resolve(l, c)
-		if value == nil || value[0] == nil {
-			return value != nil && slices.Contains(s.wasNull, c)
-		}
-		n, isInteger := value[0].(int64)
-		old := r.values.resolve(s.fixed[c], c)
-		return isInteger && c.Class == schema.Integer && len(old) == 1 && old[0] == driver.Value(n)
-	})
-	return set
+// keeps reports whether a column gets the value which the condition says it has, as when an ORM saves a whole row.
+func (r *rowChanges) keeps(s step, c *schema.Column) bool {
+	if s.fixed[c].tokens == nil && !slices.Contains(s.wasNull, c) {
+		return false
+	}
+	value := r.values.resolve(s.set[c], c)
+	if value == nil || value[0] == nil {
+		return value != nil && slices.Contains(s.wasNull, c)
+	}
+	n, isInteger := value[0].(int64)
+	old := r.values.resolve(s.fixed[c], c)
+	return isInteger && c.Class == schema.Integer && len(old) == 1 && old[0] == driver.Value(n)
+}
+
+func (r *rowChanges) mayBeNull(l list) bool {
+	if l.tokens == nil {
+		return true
+	}
+	switch value := r.values.raw(l.tokens[0]).(type) {
+	case int, int64, uint, string, bool, float64, time.Time:
+		return false
+	case unknownValue:
+		return l.tokens[0].Kind != syntax.Literal
+	default:
+		value, known := normal(value)
+		data, isBytes := value.([]byte)
+		return value == nil || !known || isBytes && data == nil
+	}
 }
 
 func (r *rowChanges) addValues(key *schema.Key, valuesOf func(*schema.Column) []driver.Value) (known bool) {

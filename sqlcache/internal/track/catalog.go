@@ -49,8 +49,7 @@ type load struct {
 func (s *catalogState) isUsable() bool { return s.loaded != nil && !s.outdated() }
 
 func (s *catalogState) isDue() bool {
-	now := time.Now()
-	return now.After(s.retryAt) && (!s.isUsable() || now.After(s.dueAt) || s.doubted())
+	return (!s.isUsable() || s.doubted() || time.Until(s.dueAt) < 0) && time.Until(s.retryAt) < 0
 }
 
 // loadsInline is for SQLite, where a second connection may be another database, or lock the first one out.

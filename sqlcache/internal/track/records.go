@@ -2,6 +2,7 @@ package track
 
 import (
 	"cmp"
+	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -33,6 +34,11 @@ type record struct {
 	time                                    atomic.Int64
 	advised                                 atomic.Bool
 
+	// The state of isWorthStoring, with hits and time as they were at the start of its window.
+	misses, hitsBefore atomic.Uint64
+	timeBefore         atomic.Int64
+	sampled            atomic.Bool
+
 	// Guarded by the mutex of records.
 	writes  bool
 	problem plan.Problem
@@ -43,6 +49,26 @@ func (r *record) ran(took time.Duration, err error) {
 	if r.time.Add(int64(took)); err != nil {
 		r.failures.Add(1)
 	}
+}
+
+// Storing a result costs a tenth of a quick query. So while a quick statement hardly ever hits, only a sample of its
+// results is stored, which is enough to notice when that changes.
+const (
+	missesPerWindow, sampleOneIn = 512, 8
+	// Sampling starts below the first number of hits in a window, and ends at the second.
+	fewHits, someHits = 32, 8
+	quick             = time.Millisecond
+)
+
+// isWorthStoring is called for each miss.
+func (r *record) isWorthStoring() bool {
+	if r.misses.Add(1)%missesPerWindow == 0 {
+		hits, took := r.hits.Load(), r.time.Load()
+		hits, took = hits-r.hitsBefore.Swap(hits), took-r.timeBefore.Swap(took)
+		isQuick := time.Duration(took) < missesPerWindow*quick
+		r.sampled.Store(isQuick && (hits < someHits || hits < fewHits && !r.sampled.Load()))
+	}
+	return !r.sampled.Load() || rand.Uint32()%sampleOneIn == 0
 }
 
 func (rs *records) of(p *plan.Plan) *record {

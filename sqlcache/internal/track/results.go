@@ -43,7 +43,9 @@ func (c *Call) Capture(read func() (Result, error)) (own Result, err error) {
 		return c.run(read)
 	}
 	shared := c.caller.Hit(key)
-	if shared == nil {
+	if shared == nil && !c.record.isWorthStoring() {
+		return c.run(read)
+	} else if shared == nil {
 		shared = c.caller.Fetch(c.ctx, key, func() (sqlhost.Result, sqlhost.Read) {
 			own, err = c.run(read)
 			if err != nil || !own.Complete() || !own.Shareable() || !c.mayCache() || c.session.key != session {

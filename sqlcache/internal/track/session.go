@@ -47,7 +47,7 @@ type transaction struct {
 	// exposed is set if a fill may have read its writes, so that a rollback is a change too.
 	exposed            bool
 	dirtyReads, hasSet bool
-	writes              pending
+	writes             pending
 }
 
 // NewSession asks a new connection who it is.
