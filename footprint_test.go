@@ -14,14 +14,14 @@ import (
 func TestEachPackageLinksOnlyWhatItNeeds(t *testing.T) {
 	const gin, echo4, echo5, prometheus = "gin-gonic/gin", "labstack/echo/v4", "labstack/echo/v5", "prometheus/client_golang"
 	for pkg, want := range map[string]string{
-		"./core": "", "./nethttpmw": "", "./admin": "", "./cmd/avalanche": "",
+		"./core": "", "./nethttpmw": "", "./admin": "", "./cmd/avalanche": "", "./sqlcache": "",
 		"./ginmw": gin, "./echomw": echo4, "./echov5mw": echo5, "./prommetrics": prometheus, ".": gin + " " + echo4,
 	} {
 		deps, err := exec.Command("go", "list", "-deps", pkg).Output()
 		if err != nil {
 			t.Fatal(pkg, err)
 		}
-		for _, module := range []string{gin, echo4, echo5, prometheus, "go-chi/chi", "gin-contrib/gzip"} {
+		for _, module := range []string{gin, echo4, echo5, prometheus, "go-chi/chi", "gin-contrib/gzip", "jackc/pgx", "go-sql-driver", "sqlite"} {
 			if linked := strings.Contains(string(deps), module); linked != strings.Contains(want, module) {
 				t.Errorf("%s links %s: %v", pkg, module, linked)
 			}

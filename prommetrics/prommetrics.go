@@ -39,6 +39,9 @@ func (c collector) Collect(to chan<- prometheus.Metric) {
 		all.gauge("invalidation_lag_seconds",
 			"Age of the oldest unpublished invalidation, or the latest one's round trip.", r.InvalidationLag.Seconds())
 	}
+	if stats.SQL != nil {
+		all.sql(stats.SQL)
+	}
 	for _, f := range stats.Filters {
 		w := all.with("filter", f.Name)
 		w.gauge("filter_active", "Whether the filter is rejecting absent ids.", number(f.Active))
@@ -50,6 +53,27 @@ func (c collector) Collect(to chan<- prometheus.Metric) {
 	for _, r := range stats.Rules {
 		all.with("rule", r.Name).rule(r)
 	}
+}
+
+// sql gives sums, since a label for each statement would make too many series.
+func (w writer) sql(s *core.SQLStats) {
+	var reads, writes core.StatementStats
+	for _, statement := range s.Statements {
+		sum := &reads
+		if statement.Writes {
+			sum = &writes
+		}
+		sum.Hits, sum.Runs, sum.Failures = sum.Hits+statement.Hits, sum.Runs+statement.Runs, sum.Failures+statement.Failures
+		sum.Cleared, sum.Differed = sum.Cleared+statement.Cleared, sum.Differed+statement.Differed
+	}
+	for kind, sum := range map[string]core.StatementStats{"read": reads, "write": writes} {
+		w.with("kind", kind).counter("sql_runs_total", "Statements that reached the database.", sum.Runs)
+		w.with("kind", kind).counter("sql_failures_total", "Those of them that failed.", sum.Failures)
+	}
+	w.counter("sql_hits_total", "Queries that were answered from memory.", reads.Hits)
+	w.counter("sql_differences_total", "Those of them that Verify found wrong.", reads.Differed)
+	w.counter("sql_cleared_total", "Entries that this instance's writes removed from it.", writes.Cleared)
+	w.counter("sql_unattributed_total", "Reads of unknown callers that met a fill in flight.", s.Unattributed)
 }
 
 func (w writer) rule(r core.RuleStats) {

@@ -225,14 +225,13 @@ func (p page) isCached(wantPage, wantQueries bool) page {
 	}
 	before := p.totals().Runs
 	if p.member(); (p.totals().Runs == before) != wantQueries {
-		p.Errorf("its queries are cached: %v\n%s", !wantQueries, p.logged())
+		p.Errorf("its queries are cached: %v\n%s%+v", !wantQueries, p.logged(), p.cache.Stats().SQL)
 	}
 	return p
 }
 
 func (in *instance) totals() (sum core.StatementStats) {
 	for _, s := range in.cache.Stats().SQL.Statements {
-		sum.Differed, sum.Cleared = sum.Differed+s.Differed, sum.Cleared+s.Cleared
 		if !s.Writes {
 			sum.Hits, sum.Runs = sum.Hits+s.Hits, sum.Runs+s.Runs
 		}

@@ -214,7 +214,7 @@ func TestFills(t *testing.T) {
 			in := d.withItems().start(core.Config{})
 			byID := func(id int) string { return text(in.db, d.spell("SELECT name FROM items WHERE id = ?"), id) }
 			in.page(func() string {
-				for id := range 3000 {
+				for id := range 5000 {
 					byID(100 + id)
 				}
 				for range 1000 {

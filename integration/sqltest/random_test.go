@@ -23,7 +23,7 @@ import (
 
 var (
 	seed   = flag.Uint64("seed", 1, "of the randomised test")
-	rounds = flag.Int("rounds", 400, "of the randomised test")
+	rounds = flag.Int("rounds", 1000, "of the randomised test")
 
 	onlyFor = regexp.MustCompile(`^((?:pgx|mysql|sqlite) ?)+: `)
 	slot    = regexp.MustCompile(`<(\w+)>`)

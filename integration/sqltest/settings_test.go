@@ -8,13 +8,17 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus/testutil"
+
 	"github.com/avalanche/avalanche/core"
 	"github.com/avalanche/avalanche/internal/dbtest"
 	"github.com/avalanche/avalanche/internal/redistest"
+	"github.com/avalanche/avalanche/prommetrics"
 )
 
 func TestSettings(t *testing.T) {
@@ -75,9 +79,11 @@ rules:
 				d.Errorf("got %q", got)
 			}
 			eventually(d, "it is reported", func() bool { return strings.Contains(in.logged(), "differs") })
-			if sum := in.totals(); sum.Differed != 1 {
-				d.Errorf("%+v", sum)
-			}
+			must(d, testutil.CollectAndCompare(prommetrics.NewCollector(in.cache), strings.NewReader(`
+# HELP avalanche_sql_differences_total Those of them that Verify found wrong.
+# TYPE avalanche_sql_differences_total counter
+avalanche_sql_differences_total 1
+`), "avalanche_sql_differences_total"))
 		},
 		"statistics name statements and never values": func(d *database) {
 			in := d.withItems().start(core.Config{})
@@ -121,6 +127,35 @@ rules:
 			p.isCached(true, true)
 		},
 	})
+}
+
+func TestBadSettingsAreRefused(t *testing.T) {
+	rule := func(r core.Rule) core.Config { return core.Config{Rules: []core.Rule{r}} }
+	for want, cfg := range map[string]core.Config{
+		"needs ReadOnly":           rule(core.Rule{Route: "POST /a", TTL: time.Hour, CacheQueries: true}),
+		"is for a POST route":      rule(core.Rule{Route: "PUT /a", ReadOnly: true}),
+		"CacheQueries needs one":   rule(core.Rule{Route: "GET /a", FollowHeaders: true, CacheQueries: true}),
+		"Public: has no effect":    rule(core.Rule{Route: "POST /a", ReadOnly: true, Public: true}),
+		"not a table and a column": {SQL: core.SQL{IgnoreColumns: []string{"views"}}},
+		"not a table's name alone": {SQL: core.SQL{NeverCache: []string{"public.posts"}}},
+		"not a relation":           {SQL: core.SQL{Relations: []string{"a.b = c.d"}}},
+		"a name of its own":        {SQL: core.SQL{Routines: []core.Routine{{Name: "a"}, {Name: "A"}}}},
+		"replaces Load and Check":  {Filters: []core.Filter{{Name: "a", Column: "a.id", Load: func(context.Context, func(string)) error { return nil }}}},
+	} {
+		if _, err := core.New(cfg); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
+
+func TestTheManualsFileLoads(t *testing.T) {
+	page, err := os.ReadFile("../../docs/sql.md")
+	must(t, err)
+	file := filepath.Join(t.TempDir(), "rules.yaml")
+	must(t, os.WriteFile(file, regexp.MustCompile("(?s)```yaml\n(.*?)```").FindSubmatch(page)[1], 0o600))
+	if rules, err := core.CheckFile(file); len(rules) != 2 {
+		t.Error(rules, err)
+	}
 }
 
 func TestARoutineThatCannotBeReadIsDeclared(t *testing.T) {

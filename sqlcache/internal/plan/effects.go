@@ -13,6 +13,9 @@ var (
 	rowVerbs   = []string{"insert", "update", "delete"}
 )
 
+// No real statement has more verbs than this at one level of brackets.
+const maxVerbs = 8
+
 // effects collects the tables that a statement changes in ways that are not followed row by row: through cascades,
 // triggers and functions, or by a form that is not understood.
 type effects struct {
@@ -187,16 +190,22 @@ func (e *effects) addRoutine(r *schema.Routine) {
 // addWrites finds the targets of a statement's verbs, whatever its form.
 func (e *effects) addWrites(statement syntax.Tokens) {
 	for run := range statement.Deep() {
+		count, merge := 0, run.Index("merge")
 		for i, verb := range run {
-			isClause := run.At(i-1).Is("for", "key", "or") || run.At(i+1).Is("set") || run.At(i-1).Is("then") && run[:i].Has("merge")
+			isClause := run.At(i-1).Is("for", "key", "or") || run.At(i+1).Is("set") || run.At(i-1).Is("then") && merge >= 0 && merge < i
 			isFunction := run.At(i+1).IsParens() && verb.Is("insert", "replace", "truncate")
 			// These are no reserved words, so they may be columns.
 			isColumn := verb.Is("merge") && !run.At(i+1).Is("into") ||
 				verb.Is("copy", "truncate", "replace") && i > 0 && !run[i-1].Is("then", "else", "begin", "loop", "do") &&
 					!run.At(i+1).Is("into", "table")
-			if verb.Is(writeVerbs...) && !isClause && !isFunction && !isColumn {
-				e.addTargets(verb.Text, run[i+1:])
+			if !verb.Is(writeVerbs...) || isClause || isFunction || isColumn {
+				continue
 			}
+			if count++; count > maxVerbs {
+				e.unknown(syntax.ErrForm.Error(), fixForm)
+				return
+			}
+			e.addTargets(verb.Text, run[i+1:])
 		}
 	}
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/avalanche/avalanche/sqlcache/internal/syntax"
 )
 
-// A query with more uses of tables than this, views included, is not understood.
+// A query with more tables and subqueries than this, those of views included, is not understood.
 const maxSources = 256
 
 // source is one use of a table in a query.
@@ -39,7 +39,7 @@ type scope struct {
 	sources []*source
 	outer   *scope
 	// aliases are the names that it gives to items. If one of them filters, itemsFilter is set.
-	aliases     []string
+	aliases     map[string]bool
 	itemsFilter bool
 	gathers     bool
 }
@@ -63,8 +63,38 @@ func planRead(c *schema.Catalog, ts syntax.Tokens, problem *Problem) *Read {
 	if len(r.sources) == 0 { // such a query is a health check, or asks about the session
 		r.Cacheable = false
 	}
-	r.Coarse = r.coarseTags()
+	r.Coarse, r.Sets = r.coarseTags(), setsOf(ts)
 	return r.Read
+}
+
+// setsOf finds the IN lists of parameters that follow one another and are used nowhere else. Some ORMs fill them from
+// a map, in another order each time.
+func setsOf(ts syntax.Tokens) map[int]int {
+	uses, sets := map[int]int{}, map[int]int{}
+	for run := range ts.Deep() {
+		for _, t := range run {
+			if t.Kind == syntax.Parameter {
+				uses[t.Index]++
+			}
+		}
+	}
+	for run := range ts.Deep() {
+		for i, t := range run {
+			if !t.IsParens() || !run.At(i-1).Is("in") || len(t.Inner) < 3 || uses[-1] > 0 {
+				continue
+			}
+			items, first, count := t.Inner.Split(","), t.Inner[0].Index, 0
+			for _, item := range items {
+				if len(item) == 1 && item[0].Kind == syntax.Parameter && item[0].Index == first+count && uses[first+count] == 1 {
+					count++
+				}
+			}
+			if count == len(items) {
+				sets[first] = count
+			}
+		}
+	}
+	return sets
 }
 
 func (r *reader) neverCache(cause string) {
@@ -81,7 +111,10 @@ func (r *reader) giveUp(cause, fix string) {
 
 func (r *reader) query(ts syntax.Tokens, outer *scope, isTop bool) {
 	q, err := r.catalog.Dialect.ParseQuery(ts)
-	if r.count++; err != nil || r.count > maxSources {
+	if r.count += 1 + len(q.With); q.Select != nil {
+		r.count += len(q.Select.From)
+	}
+	if err != nil || r.count > maxSources {
 		r.giveUp(syntax.ErrForm.Error(), fixForm)
 		return
 	}
@@ -95,7 +128,7 @@ func (r *reader) query(ts syntax.Tokens, outer *scope, isTop bool) {
 		r.query(part, outer, false)
 	}
 	if r.walk(q.Rest, &scope{outer: outer}, filters); q.Select != nil {
-		r.selectFrom(q.Select, &scope{outer: outer}, isTop)
+		r.selectFrom(q.Select, &scope{outer: outer, aliases: map[string]bool{}}, isTop)
 	}
 }
 
@@ -108,7 +141,7 @@ func (r *reader) selectFrom(s *syntax.Select, sc *scope, isTop bool) {
 	}
 	for _, item := range s.Items {
 		if last := item[len(item)-1]; len(item) > 1 && last.IsName() {
-			sc.aliases = append(sc.aliases, last.Text)
+			sc.aliases[last.Text] = true
 		}
 	}
 	for _, from := range s.From {
@@ -173,7 +206,7 @@ func (r *reader) addTable(t *schema.Table) *source {
 	r.sources, r.NeverCache = append(r.sources, src), r.NeverCache || t.NeverCache
 	r.neverCache(t.Uncached)
 	r.problem.note(t.Coarse, "")
-	if r.count++; t.Opaque != "" || r.count > maxSources {
+	if t.Opaque != "" {
 		r.giveUp(t.Opaque, "")
 	} else if t.IsView {
 		ts, err := r.catalog.Dialect.Read(t.View)
@@ -241,7 +274,7 @@ func (r *reader) call(name syntax.Token, sc *scope) {
 func (r *reader) name(t syntax.Token, sc *scope, as role) {
 	resolved := false
 	for at := sc; at != nil; at, as = at.outer, as|filters {
-		at.itemsFilter = at.itemsFilter || as&filters != 0 && t.Qualifier == "" && slices.Contains(at.aliases, t.Text)
+		at.itemsFilter = at.itemsFilter || as&filters != 0 && t.Qualifier == "" && at.aliases[t.Text]
 		for _, src := range at.sources {
 			if t.Qualifier == "" && t.Text == src.alias { // a whole row, in PostgreSQL
 				src.markAll(as)
@@ -266,7 +299,9 @@ func (r *reader) name(t syntax.Token, sc *scope, as role) {
 		}
 	}
 	if table := r.catalog.Table(t); !resolved && table != nil && !slices.Contains(r.common, t.Text) {
-		r.addTable(table).coarse = true // as after IN, in SQLite
+		if !slices.ContainsFunc(r.sources, func(s *source) bool { return s.table == table && s.coarse }) {
+			r.addTable(table).coarse = true // as after IN, in SQLite
+		}
 	} else if !resolved && t.Qualifier != "" {
 		r.giveUp("it names a column that is not in the catalog", "")
 	}

@@ -16,6 +16,8 @@ type Read struct {
 	// NeverCache is set if the settings name one of its tables.
 	NeverCache bool
 	Ordered    bool
+	// Sets has, by the index of its first argument, the length of each IN list whose order does not matter.
+	Sets map[int]int
 	// Coarse has tags that any write to its tables emits.
 	Coarse []sqlhost.Tag
 

@@ -54,9 +54,9 @@ func (r *record) ran(took time.Duration, err error) {
 // Storing a result costs a tenth of a quick query. So while a quick statement hardly ever hits, only a sample of its
 // results is stored, which is enough to notice when that changes.
 const (
-	missesPerWindow, sampleOneIn = 512, 8
+	missesPerWindow, sampleOneIn = 4096, 8
 	// Sampling starts below the first number of hits in a window, and ends at the second.
-	fewHits, someHits = 32, 8
+	fewHits, someHits = 256, 64
 	quick             = time.Millisecond
 )
 

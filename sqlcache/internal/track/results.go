@@ -1,6 +1,7 @@
 package track
 
 import (
+	"bytes"
 	"database/sql/driver"
 	"encoding/binary"
 	"fmt"
@@ -72,13 +73,30 @@ func (c *Call) key(session uint64) []byte {
 	for _, literal := range c.literals {
 		key = c.appendText(key, 'l', literal)
 	}
-	for _, arg := range c.values.Args {
-		key = c.appendValue(key, arg.Value)
+	for i, args := 0, c.values.Args; i < len(args); i++ {
+		if n := c.Read.Sets[i]; n > 0 {
+			key, i = c.appendSet(key, args[i:i+n]), i+n-1
+		} else {
+			key = c.appendValue(key, args[i].Value)
+		}
 	}
 	if len(key) > maxKey {
 		return nil
 	}
 	return key
+}
+
+func (c *Call) appendSet(key []byte, args []driver.NamedValue) []byte {
+	items, all := make([][]byte, len(args)), make([]byte, 0, 8*len(args))
+	for i, arg := range args {
+		start := len(all)
+		if all = c.appendValue(all, arg.Value); all == nil || key == nil {
+			return nil
+		}
+		items[i] = all[start:]
+	}
+	slices.SortFunc(items, bytes.Compare)
+	return append(key, bytes.Join(items, nil)...)
 }
 
 func (c *Call) appendValue(key []byte, value driver.Value) []byte {
