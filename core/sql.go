@@ -55,7 +55,7 @@ type StatementStats struct {
 	Failures uint64 `json:"failures"`
 	// Time is how long the runs took in all.
 	Time time.Duration `json:"time"`
-	// Cleared counts the pages, values and results that a write has removed from this instance.
+	// Cleared counts the pages, values and results that a write has removed from this instance, a little late.
 	Cleared uint64 `json:"cleared"`
 	// Differed counts the wrong answers that SQL.Verify has found.
 	Differed uint64 `json:"differed"`

@@ -120,7 +120,8 @@ func (r *Rule) unusedFields() []string {
 
 func (c *checker) rule(r *Rule, method string, caches bool) {
 	c.that(method != "HEAD", "Route", "a GET rule answers HEAD too")
-	c.that(!r.ReadOnly || method == "POST" && len(r.Invalidates) == 0, "ReadOnly", "is for a POST route without Invalidates")
+	c.that(!r.ReadOnly || method == "POST" &&
+		len(r.Invalidates) == 0, "ReadOnly", "is for a POST route without Invalidates")
 	c.that(!r.CacheQueries || method != "POST" || r.ReadOnly,
 		"CacheQueries", "needs ReadOnly on a POST route, since a write's own reads are never cached")
 	c.that(!r.CacheQueries || r.TTL != 0 || !caches && !r.ReadOnly, "TTL", "is missing: CacheQueries needs one")

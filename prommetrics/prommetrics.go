@@ -63,7 +63,8 @@ func (w writer) sql(s *core.SQLStats) {
 		if statement.Writes {
 			sum = &writes
 		}
-		sum.Hits, sum.Runs, sum.Failures = sum.Hits+statement.Hits, sum.Runs+statement.Runs, sum.Failures+statement.Failures
+		sum.Hits, sum.Runs, sum.Failures = sum.Hits+statement.Hits, sum.Runs+statement.Runs,
+			sum.Failures+statement.Failures
 		sum.Cleared, sum.Differed = sum.Cleared+statement.Cleared, sum.Differed+statement.Differed
 	}
 	for kind, sum := range map[string]core.StatementStats{"read": reads, "write": writes} {

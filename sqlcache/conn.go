@@ -64,7 +64,8 @@ func (c *conn) ResetSession(ctx context.Context) error {
 	return nil
 }
 
-// IsValid is called as the connection goes back to the pool. One that is not open does not take the place of one that is.
+// IsValid is called as the connection goes back to the pool. One that is not open does not take the place of one that
+// is.
 func (c *conn) IsValid() bool {
 	if c.exposed {
 		c.exposed = false

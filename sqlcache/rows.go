@@ -56,7 +56,9 @@ func (r *rows) note(err error) error {
 }
 
 func (r *rows) Close() error {
-	if r.rest == nil {
+	if r.rest == nil && r.call.IsLazy() { // an error that Next has not reached would not have happened
+		return nil
+	} else if r.rest == nil {
 		return r.ahead.err
 	}
 	err := r.note(r.rest.Close())

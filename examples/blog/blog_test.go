@@ -203,6 +203,16 @@ func TestTheBlogAnswersAsItDoesWithoutTheCache(t *testing.T) {
 	}
 }
 
+// clearByTable adds triggers that change nothing, but for which sqlcache must clear a whole table at each write.
+func clearByTable(t testing.TB, db *sql.DB) {
+	for _, table := range []string{"users", "posts", "comments", "tags", "post_tags", "likes", "follows"} {
+		for _, verb := range []string{"insert", "update", "delete"} {
+			_, err := db.Exec(fmt.Sprintf("CREATE TRIGGER %s_%s AFTER %[2]s ON %[1]s BEGIN DELETE FROM %[1]s WHERE 0; END", table, verb))
+			must(t, err)
+		}
+	}
+}
+
 // BenchmarkQueries counts from a cold start, and compares every body.
 func BenchmarkQueries(b *testing.B) {
 	server := dbtest.Start(b, "sqlite")
@@ -211,10 +221,8 @@ func BenchmarkQueries(b *testing.B) {
 			b.Run(fmt.Sprint(percent, "%writes/", clears), func(b *testing.B) {
 				dsn := server.NewDatabase()
 				cached := start(b, "sqlite", dsn, &avalanche.Config{})
-				if clears == "tables" { // sqlcache follows no rows on a connection that skips foreign keys
-					cached.db.SetMaxOpenConns(1)
-					_, err := cached.db.Exec("PRAGMA foreign_keys = OFF")
-					must(b, err)
+				if clears == "tables" {
+					clearByTable(b, cached.db)
 				}
 				b.ReportMetric(100*compare(b, *requests, percent/100, start(b, "sqlite", dsn, nil), cached), "%queries")
 			})

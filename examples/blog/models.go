@@ -81,7 +81,8 @@ func seed(orm *gorm.DB, userCount, postCount int) error {
 		for i := range posts {
 			first := random.IntN(tagCount - 1)
 			posts[i] = post{
-				Slug: fmt.Sprint("post-", i+1), Title: fmt.Sprint("Post ", i+1), Body: strings.Repeat("Some words. ", 40),
+				Slug: fmt.Sprint("post-", i+1), Title: fmt.Sprint("Post ", i+1),
+				Body:     strings.Repeat("Some words. ", 40),
 				AuthorID: someUser(), Tags: tags[first : first+2],
 			}
 			posts[i].CreatedAt = time.Now().Add(-time.Duration(i) * time.Hour)

@@ -98,7 +98,8 @@ func (b *blog) listPosts(c *gin.Context, me user) (gin.H, error) {
 		query = query.Joins("JOIN post_tags ON post_tags.post_id = posts.id").Where("post_tags.tag_id = ?", t.ID)
 	}
 	if c.Query("feed") != "" {
-		query = query.Where("author_id IN (?)", b.db.Model(&follow{}).Select("author_id").Where("follower_id = ?", me.ID))
+		query = query.Where("author_id IN (?)",
+			b.db.Model(&follow{}).Select("author_id").Where("follower_id = ?", me.ID))
 	}
 	var posts []post
 	var total int64

@@ -54,7 +54,7 @@ func TestAReadBeforeTheCommitDoesNotOutliveTheWrite(t *testing.T) {
 				if s.config, s.above = cfg, commit; place == "below" {
 					s.above, s.below = nil, commit
 				} else if place != "above" {
-					s.above = append(commit, chimw.Timeout(time.Minute))
+					s.above = append(s.above, chimw.Timeout(time.Minute))
 				}
 				if derive == nil {
 					rules = append(rules, core.Rule{Route: "POST /top", Invalidates: []string{"item:1"}})

@@ -103,6 +103,9 @@ func TestFills(t *testing.T) {
 			in := d.withItems().start(core.Config{})
 			tx, err := in.db.Begin()
 			must(d, err)
+			if in.page(func() string { return text(tx, firstName) }).shows("a").isCached(true, false); !strings.Contains(in.logged(), "in a transaction") {
+				d.Errorf("no advice in %q", in.logged())
+			}
 			d.exec(tx, rename)
 			var on querier = tx
 			p := in.page(func() string { return text(on, firstName) }).shows("c")

@@ -174,8 +174,8 @@ func withBun(d *database, handle *sql.DB) orm {
 // withEnt calls the layer that ent's generated clients call.
 func withEnt(d *database, handle *sql.DB) orm {
 	ctx, db := context.Background(), entsql.OpenDB(d.dialect(), handle)
-	node := func(table string, id int64) *sqlgraph.NodeSpec {
-		return &sqlgraph.NodeSpec{Table: table, Columns: []string{"id", "title"}, ID: &sqlgraph.FieldSpec{Column: "id", Type: field.TypeInt64, Value: id}}
+	node := func(id int64) *sqlgraph.NodeSpec {
+		return &sqlgraph.NodeSpec{Table: "books", Columns: []string{"id", "title"}, ID: &sqlgraph.FieldSpec{Column: "id", Type: field.TypeInt64, Value: id}}
 	}
 	title := func(text string) []*sqlgraph.FieldSpec {
 		return []*sqlgraph.FieldSpec{{Column: "title", Type: field.TypeString, Value: text}}
@@ -192,13 +192,13 @@ func withEnt(d *database, handle *sql.DB) orm {
 		show(func(books *[]Book) error {
 			var b Book
 			return sqlgraph.QueryNodes(ctx, db, &sqlgraph.QuerySpec{
-				Node: node("books", 0), Predicate: ofAuthor, Order: func(s *entsql.Selector) { s.OrderBy(s.C("id")) }, Limit: 10,
+				Node: node(0), Predicate: ofAuthor, Order: func(s *entsql.Selector) { s.OrderBy(s.C("id")) }, Limit: 10,
 				ScanValues: func([]string) ([]any, error) { return []any{&b.ID, &b.Title}, nil },
 				Assign:     func([]string, []any) error { *books = append(*books, b); return nil },
 			})
 		}),
 		show(func(n *int) (err error) {
-			*n, err = sqlgraph.CountNodes(ctx, db, sqlgraph.NewQuerySpec("books", nil, node("books", 0).ID))
+			*n, err = sqlgraph.CountNodes(ctx, db, sqlgraph.NewQuerySpec("books", nil, node(0).ID))
 			return err
 		}),
 	}, []func() error{
@@ -206,13 +206,13 @@ func withEnt(d *database, handle *sql.DB) orm {
 			return sqlgraph.CreateNode(ctx, db, &sqlgraph.CreateSpec{Table: "books", ID: &sqlgraph.FieldSpec{Column: "id", Type: field.TypeInt64}, Fields: title("x"), Edges: author(1)})
 		},
 		func() error {
-			return sqlgraph.UpdateNode(ctx, db, &sqlgraph.UpdateSpec{Node: node("books", 1), Fields: sqlgraph.FieldMut{Set: title("new")}})
+			return sqlgraph.UpdateNode(ctx, db, &sqlgraph.UpdateSpec{Node: node(1), Fields: sqlgraph.FieldMut{Set: title("new")}})
 		},
 		func() error {
-			return sqlgraph.UpdateNode(ctx, db, &sqlgraph.UpdateSpec{Node: node("books", 3), Edges: sqlgraph.EdgeMut{Add: author(1)}})
+			return sqlgraph.UpdateNode(ctx, db, &sqlgraph.UpdateSpec{Node: node(3), Edges: sqlgraph.EdgeMut{Add: author(1)}})
 		},
 		func() error {
-			_, err := sqlgraph.DeleteNodes(ctx, db, &sqlgraph.DeleteSpec{Node: node("books", 0), Predicate: ofAuthor})
+			_, err := sqlgraph.DeleteNodes(ctx, db, &sqlgraph.DeleteSpec{Node: node(0), Predicate: ofAuthor})
 			return err
 		},
 	}}

@@ -136,6 +136,7 @@ var writes = []string{
 	"INSERT INTO likes VALUES (<u>, <p>, <k>), (<u>, <p>, <k>)",
 	"DELETE FROM likes WHERE user_id = <u> AND post_id = <p>",
 	"DELETE FROM likes WHERE post_id = <p>",
+	"INSERT INTO likes (post_id, user_id) SELECT <p>, id FROM users WHERE karma = <k>",
 	"DELETE FROM likes WHERE (user_id, post_id) IN ((<u>, <p>), (<u>, <p>))",
 	"UPDATE likes SET weight = <k> WHERE user_id = <u>",
 	"INSERT INTO notes VALUES (<u>, <s>)",

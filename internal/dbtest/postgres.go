@@ -27,7 +27,9 @@ func newPostgres(t testing.TB) *Server {
 	return s
 }
 
-func (s *Server) beside(program string) string { return filepath.Join(filepath.Dir(s.program), program) }
+func (s *Server) beside(program string) string {
+	return filepath.Join(filepath.Dir(s.program), program)
+}
 
 // StartPostgres starts a PostgreSQL whose user is a superuser.
 func StartPostgres(t testing.TB) *Server {

@@ -70,8 +70,19 @@ func (q querier) ask(ctx context.Context, query string, row func([]string), text
 }
 
 func (c *conn) start(ctx context.Context, sql string, args []any) (*track.Call, error) {
+	if c.db.HasAlteredSessions() { // so it matters which connection the pool would have given
+		if _, err := c.Connect(ctx); err != nil {
+			c.db.Report(ctx, err)
+			return nil, err
+		}
+	}
 	named := make([]driver.NamedValue, len(args))
 	for i, arg := range args {
+		switch arg.(type) {
+		case pgx.NamedArgs, pgx.StrictNamedArgs:
+		case pgx.QueryRewriter:
+			sql = "EXECUTE rewritten" // which may be any statement
+		}
 		named[i] = driver.NamedValue{Ordinal: i + 1, Value: arg}
 	}
 	return c.db.Start(ctx, c, sql, named)

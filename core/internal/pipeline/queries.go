@@ -15,7 +15,8 @@ func (x *Exchange) attributeQueries(req *http.Request) *engine.Owner {
 		return nil
 	}
 	run := engine.RunOf(req.Context())
-	if run == nil || rule == nil || rule.Queries == nil || !isSafe(req.Method) && !rule.ReadOnly || rule.Record.Off.Load() {
+	if run == nil || rule == nil || rule.Queries == nil || !isSafe(req.Method) && !rule.ReadOnly ||
+		rule.Record.Off.Load() {
 		return e.Enter(req, run)
 	}
 	tags := x.urlTags()

@@ -60,8 +60,8 @@ func (x *Exchange) fillResult(run *engine.Run, wanted engine.FillRequest, outer 
 		result.Err = errQueryFailed
 	case x.meaning == response.LooksFailed && !x.queryFailed:
 		result.Err = errLooksFailed
-	case x.meaning == response.Failure, x.queryFailed, status >= 500 && (!storable || wanted.Old != nil), x.out.IsIncomplete(),
-		x.outcome.MayBeTruncated && wanted.Old != nil:
+	case x.meaning == response.Failure, x.queryFailed, status >= 500 && (!storable || wanted.Old != nil),
+		x.out.IsIncomplete(), x.outcome.MayBeTruncated && wanted.Old != nil:
 		result.Err = errHandler
 	case !storable:
 		result.Uncacheable.Reason = reason.Named(reason.Status, strconv.Itoa(status))

@@ -34,7 +34,8 @@ func (sc *scope) candidates(name syntax.Token) (all []place) {
 
 // resolve returns the column that a name means for certain.
 func (sc *scope) resolve(name syntax.Token) place {
-	if all := sc.candidates(name); len(all) == 1 && !name.Is("user", "true", "false", "null") && !volatileWords[name.Text] {
+	if all := sc.candidates(name); len(all) == 1 && !name.Is("user", "true", "false", "null") &&
+		!volatileWords[name.Text] {
 		return all[0]
 	}
 	return place{}
@@ -54,7 +55,7 @@ func (r *reader) fixColumns(s *syntax.Select, sc *scope) {
 				}
 				switch {
 				case !slices.Contains(binds, at.source):
-				case c.IsNull:
+				case c.IsNull && at.column.Nullable: // MySQL also takes a zero date for NULL
 					at.source.roles[at.column.Index] |= needsNull
 					r.nulls[&conjunct[0]] = true
 				case c.Values != nil:
@@ -75,7 +76,8 @@ func (r *reader) fixColumns(s *syntax.Select, sc *scope) {
 		for _, link := range links {
 			to, from := link[0], link[1]
 			// Text is left out, since the two may differ in collation.
-			if class := to.column.Class; class == from.column.Class && (class == schema.Integer || class == schema.UUID) {
+			if class := to.column.Class; class == from.column.Class &&
+				(class == schema.Integer || class == schema.UUID) {
 				to.fix(from.source.fixed[from.column])
 			}
 		}

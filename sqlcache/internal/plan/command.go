@@ -14,10 +14,8 @@ type Session struct {
 	// OwnResults is set if the connection's queries may from now on give other results than the rest of the pool's.
 	// OwnNames is set if they may even mean other tables, or be read otherwise.
 	OwnResults, OwnNames bool
-	// SkipsChecks is set if a child may from now on come before its parent, and RestoresChecks if that is over.
-	SkipsChecks, RestoresChecks bool
-	// ManualCommit and DirtyReads are set if it may switch on what schema.Identity calls so.
-	ManualCommit, DirtyReads bool
+	// NewIdentity is set if what schema.Identity says may have changed. DirtyReads is as there, but for good.
+	NewIdentity, DirtyReads bool
 }
 
 // Control is a statement's part in a transaction.
@@ -36,17 +34,18 @@ const (
 
 // follow adds the next statement of a script.
 func (s *Session) follow(next Session) {
-	switch next.Control {
-	case NoControl, Save, Release:
-	case Commit, Rollback:
+	switch {
+	case next.Control == Release && s.Control == Chain && next.Savepoint == s.Savepoint:
+		s.Control, s.Savepoint = NoControl, ""
+	case next.Control == NoControl, next.Control == Release, next.Control == Save && s.Control == Chain:
+	case next.Control == Commit, next.Control == Rollback:
 		s.Control = Commit
 	default:
-		s.Control = Chain
+		s.Control, s.Savepoint = Chain, next.Savepoint
 	}
 	s.MayCommit = s.MayCommit || next.MayCommit || next.Control != NoControl
 	s.OwnResults, s.OwnNames = s.OwnResults || next.OwnResults, s.OwnNames || next.OwnNames
-	s.SkipsChecks = s.SkipsChecks && !next.RestoresChecks || next.SkipsChecks
-	s.ManualCommit, s.DirtyReads = s.ManualCommit || next.ManualCommit, s.DirtyReads || next.DirtyReads
+	s.NewIdentity, s.DirtyReads = s.NewIdentity || next.NewIdentity, s.DirtyReads || next.DirtyReads
 }
 
 // addCommand plans what is neither a query nor a write of rows. Its text is left out, since a bare word may be a value.
@@ -61,18 +60,19 @@ func (p *Plan) addCommand(ts syntax.Tokens) {
 		p.Control = Begin
 	case verb.Is("commit", "end", "rollback", "abort") && !ts.Has("prepared"):
 		p.Control = endOf(ts)
-	case verb.Is("savepoint", "release"):
-		if family == syntax.SQLite {
-			p.Control, p.Savepoint = map[string]Control{"savepoint": Save, "release": Release}[verb.Text], ts[len(ts)-1].Text
-		}
+	case verb.Is("savepoint") && family == syntax.SQLite:
+		p.Control, p.Savepoint = Save, ts[len(ts)-1].Text
+	case verb.Is("release") && family == syntax.SQLite:
+		p.Control, p.Savepoint = Release, ts[len(ts)-1].Text
 	case verb.Is("set", "reset", "pragma") && !ts.At(1).Is("statement"):
 		p.addSetting(ts)
 	case verb.Is("use", "attach", "detach", "discard"):
-		p.OwnResults, p.OwnNames = true, verb.Is("use")
+		p.OwnResults, p.NewIdentity = true, verb.Is("use")
 	case verb.Is("show", "fetch", "describe", "desc"), verb.Is("explain") && !mentions(ts, "analyze", "analyse"):
 		p.Read = UnknownRead(c)
-	case verb.Is("listen", "unlisten", "notify", "vacuum", "checkpoint", "lock", "unlock", "deallocate", "declare", "close",
-		"move", "reindex", "comment"), verb.Is("analyze") && !ts.Has(writeVerbs...), verb.Is("prepare") && ts.Has("as", "from"):
+	case verb.Is("savepoint", "release"):
+	case verb.Is(harmlessVerbs...), verb.Is("analyze") && !ts.Has(writeVerbs...),
+		verb.Is("prepare") && ts.Has("as", "from"):
 		p.MayCommit = family == syntax.MySQL
 	case verb.Is("create", "alter", "drop", "rename", "grant", "revoke"):
 		p.addDefinition(ts)
@@ -80,6 +80,12 @@ func (p *Plan) addCommand(ts syntax.Tokens) {
 		p.note("it is not understood, so it clears all that was read from the database", "")
 		p.Read, p.Write = UnknownRead(c), &Write{catalog: c, everything: true, reload: verb.Is("do")}
 		p.OneResult, p.MayCommit, p.DirtyReads = false, true, verb.Is("xa")
+		p.OwnResults, p.NewIdentity = true, true
+	}
+	if verb.Is("set", "declare") {
+		e := &effects{catalog: c, problem: &p.Problem}
+		e.addCalls(ts)
+		p.addEffects(e)
 	}
 }
 
@@ -103,42 +109,44 @@ func (p *Plan) addDefinition(ts syntax.Tokens) {
 	p.Write = &Write{catalog: p.Catalog, everything: !onlyAdds, reload: true}
 	p.MayCommit = p.Catalog.Dialect.Family != syntax.PostgreSQL
 	for _, t := range what[:min(len(what), 5)] {
-		p.OwnNames = p.OwnNames || ts[0].Is("create") && (t.Is("temp", "temporary") || t.Qualifier == "temp" || t.Qualifier == "pg_temp")
+		isTemporary := t.Is("temp", "temporary") || t.Qualifier == "temp" || t.Qualifier == "pg_temp"
+		p.OwnNames = p.OwnNames || ts[0].Is("create") && isTemporary
 	}
 }
 
 var (
+	harmlessVerbs = []string{
+		"listen", "unlisten", "notify", "vacuum", "checkpoint", "lock", "unlock", "deallocate", "declare", "close",
+		"move", "reindex", "comment",
+	}
 	// These change no result that is given.
 	harmlessSettings = []string{
 		"transaction", "constraints", "statement_timeout", "lock_timeout", "idle_in_transaction_session_timeout",
 		"application_name", "work_mem", "synchronous_commit", "client_min_messages", "wait_timeout",
 		"max_execution_time", "max_statement_time", "innodb_lock_wait_timeout", "journal_mode", "busy_timeout",
 		"synchronous", "cache_size", "temp_store", "mmap_size", "optimize", "wal_checkpoint", "table_info",
-		"table_xinfo", "index_list", "index_info", "foreign_key_list", "user_version",
+		"table_xinfo", "index_list", "index_info", "foreign_key_list", "user_version", "foreign_keys",
+		"defer_foreign_keys", "foreign_key_checks", "unique_checks",
 	}
-	// These change how a statement is read, or what it does.
-	deepSettings  = []string{"sql_mode", "standard_conforming_strings", "writable_schema", "completion_type"}
-	checkSettings = []string{"foreign_key_checks", "unique_checks", "session_replication_role", "defer_foreign_keys"}
+	// These change what a statement does.
+	deepSettings = []string{"session_replication_role", "writable_schema", "completion_type"}
+	// schema.Identity has these.
+	knownSettings = []string{
+		"sql_mode", "standard_conforming_strings", "autocommit", "tx_isolation", "transaction_isolation",
+	}
 )
 
 func (p *Plan) addSetting(ts syntax.Tokens) {
-	isPragma := ts[0].Is("pragma")
+	isPragma, family := ts[0].Is("pragma"), p.Catalog.Dialect.Family
 	if isPragma {
 		p.Read = UnknownRead(p.Catalog)
 	}
 	name := ts[1:].Skip("session", "characteristics", "as").At(0)
-	switch value := ts[len(ts)-1]; {
-	case name.Is("local") && p.Catalog.Dialect.Family == syntax.PostgreSQL: // it ends with its transaction
-		p.SkipsChecks = mentions(ts, checkSettings...)
-	case isPragma && len(ts) == 2, name.Is(harmlessSettings...) && !ts.Has(","):
-	case name.Is("foreign_keys"):
-		p.SkipsChecks, p.RestoresChecks = value.Is("off", "false", "no"), value.Is("on", "true", "yes")
-	default:
-		p.OwnResults, p.OwnNames = true, mentions(ts, deepSettings...)
-		p.SkipsChecks = mentions(ts, checkSettings...)
-		p.ManualCommit = mentions(ts, "autocommit")
-		p.MayCommit = p.ManualCommit
-	}
+	isLocal := name.Is("local") && family == syntax.PostgreSQL // and so ends with its transaction
+	p.OwnResults = !isLocal && (!isPragma || len(ts) > 2) && (!name.Is(harmlessSettings...) || ts.Has(","))
+	p.OwnNames = mentions(ts, deepSettings...)
+	p.NewIdentity = mentions(ts, knownSettings...) && p.OwnResults
+	p.MayCommit = mentions(ts, "autocommit")
 }
 
 func mentions(ts syntax.Tokens, names ...string) bool {

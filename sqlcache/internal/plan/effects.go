@@ -25,6 +25,7 @@ type effects struct {
 	tables                  []*schema.Table
 	everything              bool
 	setsSession, noRollback bool
+	mayBegin                bool // a transaction, which it leaves open
 
 	written map[[2]string]bool // by table and verb
 	called  map[*schema.Routine]bool
@@ -63,14 +64,16 @@ func (e *effects) addConsequences(t *schema.Table, verb string, changed []string
 		e.unknown(t.UnknownWrites, "")
 	}
 	if e.catalog.HidesTriggers {
-		e.unknown("the database's user may not see triggers", "Grant it TRIGGER on the database, or set SQL.NoTriggers.")
+		e.unknown("the database's user may not see triggers",
+			"Grant it TRIGGER on the database, or set SQL.NoTriggers.")
 	}
 	for _, trigger := range t.Triggers {
 		set = append(set, e.addTrigger(t, trigger, verb)...)
 	}
 	for _, ref := range t.Children {
 		moves := changed == nil || slices.ContainsFunc(ref.To, func(name string) bool {
-			return slices.Contains(changed, name) || slices.Contains(set, name) || t.Column(name) == nil || t.Column(name).Computed
+			return slices.Contains(changed, name) || slices.Contains(set, name) || t.Column(name) == nil ||
+				t.Column(name).Computed
 		})
 		if verb == "truncate" {
 			e.addTable(ref.Child, verb)
@@ -138,13 +141,28 @@ func (e *effects) addDeclared(r *schema.Routine) {
 
 func (e *effects) addBody(name string, body syntax.Tokens) {
 	for _, statement := range body.Split(";") {
-		if statement.Has("execute", "prepare", "create", "alter", "drop", "refresh", "rename", "load", "start") ||
+		if statement.Has("execute", "prepare", "create", "alter", "drop", "refresh", "rename", "load") ||
 			statement.At(0).Is("do") {
 			e.unknown("the body of "+name+" runs statements that are not understood", fixRoutine)
+			e.setsSession = true
 		}
+		e.mayBegin = e.mayBegin && !statement.Has("commit") || statement.Has("start")
+		e.setsSession = e.setsSession || changesSession(e.catalog.Dialect.Family, statement)
 		e.addWrites(statement)
 		e.addCalls(statement)
 	}
+}
+
+func changesSession(family syntax.Family, statement syntax.Tokens) bool {
+	i := statement.Index("set", "reset")
+	if i < 0 || i > 0 && !statement[i-1].Is("begin", "then", "else", "loop", "do") {
+		return false
+	}
+	if family == syntax.MySQL { // where most set a variable of the routine's own
+		return mentions(statement, "session", "names", "time_zone", "sql_select_limit", "group_concat_max_len") ||
+			mentions(statement, knownSettings...)
+	}
+	return !statement.At(i+1).Is("local", "constraints")
 }
 
 // addCalls follows the routines that a statement calls.
@@ -182,6 +200,7 @@ func (e *effects) addRoutine(r *schema.Routine) {
 		body, err := e.catalog.Dialect.Read(text)
 		if err != nil || len(body) == 0 {
 			e.unknown("the routine "+r.Name+" can't be read", fixRoutine)
+			e.setsSession, e.mayBegin = true, true
 		}
 		e.addBody(r.Name, body)
 	}
@@ -192,11 +211,13 @@ func (e *effects) addWrites(statement syntax.Tokens) {
 	for run := range statement.Deep() {
 		count, merge := 0, run.Index("merge")
 		for i, verb := range run {
-			isClause := run.At(i-1).Is("for", "key", "or") || run.At(i+1).Is("set") || run.At(i-1).Is("then") && merge >= 0 && merge < i
+			isClause := run.At(i-1).Is("for", "key", "or") || run.At(i+1).Is("set") ||
+				run.At(i-1).Is("then") && merge >= 0 && merge < i
 			isFunction := run.At(i+1).IsParens() && verb.Is("insert", "replace", "truncate")
 			// These are no reserved words, so they may be columns.
 			isColumn := verb.Is("merge") && !run.At(i+1).Is("into") ||
-				verb.Is("copy", "truncate", "replace") && i > 0 && !run[i-1].Is("then", "else", "begin", "loop", "do") &&
+				verb.Is("copy", "truncate", "replace") && i > 0 &&
+					!run[i-1].Is("then", "else", "begin", "loop", "do") &&
 					!run.At(i+1).Is("into", "table")
 			if !verb.Is(writeVerbs...) || isClause || isFunction || isColumn {
 				continue
@@ -218,7 +239,8 @@ func (e *effects) addTargets(verb string, ts syntax.Tokens) {
 	if verb == "delete" {
 		_, ts, _ = ts.Cut("from")
 	}
-	ts = ts.Skip("into", "only", "table", "or", "ignore", "replace", "abort", "fail", "rollback", "low_priority", "delayed")
+	ts = ts.Skip("into", "only", "table", "or", "ignore", "replace", "abort", "fail", "rollback",
+		"low_priority", "delayed")
 	targets := []syntax.Token{ts.At(0)}
 	if verb == "truncate" || isMySQL && (verb == "update" || verb == "delete") { // each table in the list may be one
 		list, _, _ := ts.Cut("where")

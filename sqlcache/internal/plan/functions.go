@@ -75,7 +75,8 @@ func classify(c *schema.Catalog, name syntax.Token) function {
 
 // isForeignRoutine reports whether a function belongs to another MySQL database, whose catalog we don't have.
 func isForeignRoutine(c *schema.Catalog, name syntax.Token) bool {
-	return c.Dialect.Family == syntax.MySQL && name.Qualifier != "" && c.Routines[name.Text] == nil && c.Table(name) == nil
+	return c.Dialect.Family == syntax.MySQL && name.Qualifier != "" && c.Routines[name.Text] == nil &&
+		c.Table(name) == nil
 }
 
 // isVolatile reports whether a token other than a call depends on the moment or the session.

@@ -58,8 +58,19 @@ const (
 func Unread(c *schema.Catalog, text string, cause error) *Plan {
 	verb := c.Dialect.FirstWord(text)
 	p := &Plan{Catalog: c, Text: verb + " …", Problem: Problem{cause.Error(), fixForm}, Read: UnknownRead(c)}
-	if verb != "select" || strings.Contains(strings.TrimRight(text, "; \t\r\n"), ";") {
-		p.Write, p.MayCommit = &Write{catalog: c, everything: true, reload: !slices.Contains(writeVerbs, verb)}, true
+	lower := strings.ToLower(text)
+	isQuery := verb == "select" && !strings.Contains(strings.TrimRight(text, "; \t\r\n"), ";")
+	for name, r := range c.Routines {
+		isQuery = isQuery && (r.Bodies == nil && r.Writes == nil || !strings.Contains(lower, name))
+	}
+	if isQuery {
+		return p
+	}
+	isCommand := verb != "select" && verb != "with" && !slices.Contains(writeVerbs, verb)
+	p.Write = &Write{catalog: c, everything: true, reload: isCommand}
+	p.MayCommit, p.OwnResults, p.NewIdentity = true, isCommand, isCommand
+	if verb == "start" || verb == "begin" {
+		p.Control = Chain
 	}
 	return p
 }
@@ -106,7 +117,7 @@ func (p *Plan) addScript(statements []syntax.Tokens) {
 		one := &Plan{Catalog: p.Catalog}
 		one.add(ts)
 		w.addCoarsely(one.Write)
-		p.Session.follow(one.Session)
+		p.follow(one.Session)
 		p.note(one.Cause, one.Fix)
 		p.Text = cmp.Or(p.Text, one.Text+"; …")
 	}
@@ -138,15 +149,25 @@ func (p *Plan) add(ts syntax.Tokens) {
 		e.unknown("it creates a table", "")
 		p.OwnNames = ts.Has("temp", "temporary")
 	}
-	if p.Write == nil && (e.everything || len(e.tables) > 0) {
-		p.Write = &Write{catalog: c}
-	}
-	p.OneResult, p.OwnResults = !verb.Is("call"), e.setsSession
+	p.OneResult = !verb.Is("call")
 	p.MayCommit = verb.Is("call") || verb.Is("truncate") && c.Dialect.Family == syntax.MySQL
-	if p.Write == nil {
+	if p.addEffects(e); p.Write == nil {
 		p.Read = planRead(c, ts, &p.Problem)
-		return
+	} else {
+		p.Read = UnknownRead(c)
 	}
-	p.Read, p.Write.everything, p.Write.tables = UnknownRead(c), e.everything, e.tables
-	p.MayCommit = p.MayCommit || e.noRollback
+	if verb.Is("call") && e.mayBegin && c.Dialect.Family == syntax.MySQL {
+		p.Control = Chain
+	}
+}
+
+func (p *Plan) addEffects(e *effects) {
+	if p.Write == nil && (e.everything || len(e.tables) > 0) {
+		p.Write = &Write{catalog: p.Catalog}
+	}
+	if p.Write != nil {
+		p.Write.everything, p.Write.tables = e.everything, e.tables
+	}
+	p.MayCommit, p.OwnResults = p.MayCommit || e.noRollback, p.OwnResults || e.setsSession
+	p.NewIdentity = p.NewIdentity || e.setsSession && p.Catalog.Dialect.Family == syntax.MySQL
 }

@@ -84,6 +84,7 @@ func TestWhatAWriteLeavesAlone(t *testing.T) {
 			{"INSERT INTO posts (title) VALUES ('a')", "SELECT id FROM posts WHERE id = 1"},
 			{"INSERT INTO posts (title) VALUES ('a')", "SELECT p.id FROM posts p JOIN likes l ON l.post_id = p.id WHERE l.user_id = 1"},
 			{"INSERT INTO likes VALUES (1, 2)", "SELECT count(*) FROM likes WHERE user_id = 1 AND post_id = 1"},
+			{"INSERT INTO likes SELECT 1, 2 WHERE NOT EXISTS (SELECT 1 FROM likes)", "SELECT count(*) FROM likes WHERE post_id = 1"},
 			{"DELETE FROM likes WHERE post_id = 2", "SELECT id, (SELECT count(*) FROM likes WHERE post_id = p.id) FROM posts p WHERE p.id = 1"},
 		} {
 			if clears(c, pair[0], pair[1]) {
@@ -145,7 +146,7 @@ func TestLongStatementsTakeNoQuadraticTime(t *testing.T) {
 	const size = 250 << 10
 	for i, parts := range [][2]string{
 		{"SELECT * FROM posts WHERE id IN (", "1,"}, {"SELECT * FROM posts p WHERE ", "p.id=p.id AND "}, {"SELECT 1 FROM ", "posts,"},
-		{"SELECT 1 FROM ", "a,"}, {"SELECT ", "id a,"}, {"SELECT ", "(SELECT 1),"}, {"SELECT ", "("}, {"SELECT ", "a."}, {"", "update "},
+		{"SELECT 1 FROM ", "a,"}, {"SELECT ", "id a,"}, {"SELECT ", "(SELECT 1),"}, {"SELECT ", "("}, {"SELECT ", "a."}, {"", "update "}, {"SELECT CASE id ", "WHEN 1 THEN 1 "},
 		{"", "DELETE FROM posts;"}, {"INSERT INTO likes VALUES ", "(1,2),"}, {"WITH ", "a AS (SELECT 1),"}, {"UPDATE posts SET ", "id=1,"},
 		{"SELECT * FROM posts ORDER BY ", "id,"}, {"SELECT 1 FROM posts ", "JOIN posts ON id=id "}, {"SELECT ", `"a",`}, {"MERGE ", "THEN DELETE "},
 	} {

@@ -85,7 +85,8 @@ func setsOf(ts syntax.Tokens) map[int]int {
 			}
 			items, first, count := t.Inner.Split(","), t.Inner[0].Index, 0
 			for _, item := range items {
-				if len(item) == 1 && item[0].Kind == syntax.Parameter && item[0].Index == first+count && uses[first+count] == 1 {
+				if len(item) == 1 && item[0].Kind == syntax.Parameter && item[0].Index == first+count &&
+					uses[first+count] == 1 {
 					count++
 				}
 			}
@@ -142,6 +143,8 @@ func (r *reader) selectFrom(s *syntax.Select, sc *scope, isTop bool) {
 	for _, item := range s.Items {
 		if last := item[len(item)-1]; len(item) > 1 && last.IsName() {
 			sc.aliases[last.Text] = true
+		} else if last.Kind == syntax.Literal && len(item) > 1 && item[len(item)-2].Kind != syntax.Symbol {
+			sc.itemsFilter = true // a string may be an alias too
 		}
 	}
 	for _, from := range s.From {
@@ -154,7 +157,8 @@ func (r *reader) selectFrom(s *syntax.Select, sc *scope, isTop bool) {
 	for _, term := range s.Order.Split(",") {
 		r.walk(term, sc, filters)
 		// A number, or a name that is no column, means an item.
-		sc.itemsFilter = sc.itemsFilter || !term.At(1).IsParens() && len(sc.candidates(term[0])) == 0 && !term[0].Is("case")
+		sc.itemsFilter = sc.itemsFilter ||
+			!term.At(1).IsParens() && len(sc.candidates(term[0])) == 0 && !term[0].Is("case")
 	}
 	itemRole := shown
 	if sc.itemsFilter {
@@ -196,7 +200,7 @@ func (r *reader) newSource(from syntax.Source) *source {
 		r.addTable(t)
 	default:
 		src = r.addTable(t)
-		src.alias = from.Alias
+		src.alias, src.coarse = from.Alias, src.coarse || from.Table.Text != t.Name // a partition filters unseen
 	}
 	return src
 }

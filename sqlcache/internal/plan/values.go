@@ -54,7 +54,9 @@ func normal(arg driver.Value) (driver.Value, bool) {
 // Fit reports whether the arguments are those of the statement's parameters, in order. They are not if some are
 // named, or are options for the driver.
 func (p *Plan) Fit(v Values) bool {
-	return len(v.Args) == p.parameters && !slices.ContainsFunc(v.Args, func(a driver.NamedValue) bool { return a.Name != "" })
+	return len(v.Args) == p.parameters && !slices.ContainsFunc(v.Args, func(a driver.NamedValue) bool {
+		return a.Name != ""
+	})
 }
 
 func (v Values) raw(t syntax.Token) driver.Value {
@@ -82,10 +84,19 @@ type list struct {
 	isArray bool
 }
 
+// casts has the types that leave a value of a class as it is.
+var casts = map[string]schema.Class{
+	"int": schema.Integer, "integer": schema.Integer, "bigint": schema.Integer, "int4": schema.Integer,
+	"int8": schema.Integer, "uuid": schema.UUID, "text": schema.Text, "varchar": schema.Text,
+}
+
 // resolve returns nil if the values are unknown or too many.
 func (v Values) resolve(l list, c *schema.Column) []driver.Value {
 	var all []driver.Value
-	if l.isArray {
+	changes := func(t syntax.Token) bool { return t.Qualifier != "" && casts[t.Qualifier] != c.Class }
+	if slices.ContainsFunc(l.tokens, changes) {
+		return nil
+	} else if l.isArray {
 		all = elements(v.raw(l.tokens[0]), c)
 	} else if len(l.tokens) <= maxValues {
 		for _, t := range l.tokens {
@@ -163,7 +174,8 @@ func (o output) find(columns []string) int {
 // outputsOf finds a table's columns in a list of items. resolve returns the column that a name means, or nil, and
 // isOwn says whether a star covers the table.
 func outputsOf(
-	t *schema.Table, items []syntax.Tokens, resolve func(syntax.Token) *schema.Column, isOwn func(qualifier string) bool,
+	t *schema.Table, items []syntax.Tokens, resolve func(syntax.Token) *schema.Column,
+	isOwn func(qualifier string) bool,
 ) map[*schema.Column]output {
 	outputs, counted := map[*schema.Column]output{}, true
 	for i, item := range items {

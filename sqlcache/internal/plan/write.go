@@ -19,6 +19,7 @@ type Write struct {
 	// The rest is for the one table whose rows are followed, if there is one. An upsert has two steps.
 	table    *schema.Table
 	steps    []step
+	returns  bool
 	returned map[*schema.Column]output
 	// oneRow is set if LastInsertId is that of the only row.
 	oneRow bool
@@ -35,11 +36,9 @@ type step struct {
 	wasNull []*schema.Column
 }
 
-// Coarsely returns a Write that follows no rows or, with everything, not even tables.
-func (w *Write) Coarsely(everything bool) *Write {
-	coarse := &Write{catalog: w.catalog, everything: everything}
-	coarse.addCoarsely(w)
-	return coarse
+// Everything returns a Write that knows not even tables.
+func (w *Write) Everything() *Write {
+	return &Write{catalog: w.catalog, everything: true, reload: w.reload}
 }
 
 // ChangesCatalog reports whether the statement may.
@@ -63,7 +62,7 @@ func planWrite(e *effects, s *syntax.Write) *Write {
 	if t == nil || t.Coarse != "" || t.IsView {
 		return nil
 	}
-	w := &Write{catalog: e.catalog, table: t}
+	w := &Write{catalog: e.catalog, table: t, returns: s.Returning != nil}
 	src := &source{table: t, alias: s.Alias, roles: make([]role, len(t.Columns))}
 	sc := &scope{sources: []*source{src}}
 	first := step{verb: s.Verb}
@@ -74,7 +73,7 @@ func planWrite(e *effects, s *syntax.Write) *Write {
 		for _, name := range e.addConsequences(t, "insert", nil) {
 			delete(first.fixed, t.Column(name))
 		}
-		w.steps, w.oneRow = []step{first}, len(s.Rows) == 1 && s.Set == nil
+		w.steps, w.oneRow = []step{first}, len(s.Rows) == 1 && !s.Selected && s.Set == nil
 		first = step{verb: "update", fixed: map[*schema.Column]list{}}
 		for _, name := range s.Conflict {
 			// SQLite's index may ignore case although its column does not.

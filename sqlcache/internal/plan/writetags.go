@@ -34,8 +34,10 @@ func (w *Write) Changes(v Values, o Outcome) (changes sqlhost.Write) {
 		changes.Grids, changes.Tables = append(changes.Grids, sqlhost.Single(w.catalog.All)), []string{"*"}
 		return changes
 	}
-	if o.Rows != nil && len(w.returned) > 0 {
-		o.Counted, o.Affected = true, int64(o.Rows.Len())
+	if w.returns { // and then some drivers count no rows
+		if o = (Outcome{Rows: o.Rows}); o.Rows != nil {
+			o.Counted, o.Affected = true, int64(o.Rows.Len())
+		}
 	}
 	for _, t := range w.tables {
 		changes.Grids, changes.Tables = append(changes.Grids, sqlhost.Single(t.Tag)), append(changes.Tables, t.Name)

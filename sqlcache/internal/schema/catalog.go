@@ -104,7 +104,8 @@ type Reference struct {
 	From, To []string
 	// OnDelete and OnUpdate say whether such a write to the parent changes the child.
 	OnDelete, OnUpdate bool
-	// Enforced is set if no child can come before its parent.
+	// Enforced is set if no child can come before its parent. Only PostgreSQL is believed in that: MySQL and SQLite
+	// leave the check to each connection, and so often have orphans.
 	Enforced bool
 }
 

@@ -36,6 +36,7 @@ func Identify(ctx context.Context, ask Querier, family syntax.Family) (id Identi
 		err = ask(ctx, mysqlIdentity, func(row []string) {
 			id.Database, id.Replica, id.ManualCommit = row[0], row[1] != "0", row[2] == "0"
 			id.Backslashes = !strings.Contains(row[3], "NO_BACKSLASH_ESCAPES")
+			id.DirtyReads = strings.Contains(row[4], "UNCOMMITTED")
 			id.DoubleQuotedStrings = !strings.Contains(row[3], "ANSI_QUOTES")
 			id.Session = strings.Join(row, "\x00")
 		})

@@ -3,6 +3,8 @@ package schema
 import (
 	"slices"
 	"strings"
+
+	"github.com/avalanche/avalanche/sqlcache/internal/syntax"
 )
 
 // Each key costs every insert a tag.
@@ -15,8 +17,9 @@ func (l *loader) chooseKeys() {
 		for _, ix := range l.ordered {
 			if ix.flags.has(flag) {
 				key := ix.table.addKey(ix.columns...)
-				if key != nil {
-					key.Unique = true
+				if key != nil { // in SQLite, an index may heed case although its column does not
+					key.Unique = l.Dialect.Family != syntax.SQLite ||
+						!slices.ContainsFunc(key.Columns, func(c *Column) bool { return c.Class == Folded })
 				}
 				// SQLite lets a primary key be NULL, and such a row's reads then get tags as if they returned no keys.
 				if flag == "primary" {
@@ -48,7 +51,8 @@ func (t *Table) addKey(columns ...*Column) *Key {
 	if i := slices.IndexFunc(t.Keys, func(k *Key) bool { return slices.Equal(k.Columns, columns) }); i >= 0 {
 		return t.Keys[i]
 	}
-	if len(t.Keys) == maxKeys || slices.ContainsFunc(columns, func(c *Column) bool { return c == nil || c.Class == "" }) {
+	if len(t.Keys) == maxKeys ||
+		slices.ContainsFunc(columns, func(c *Column) bool { return c == nil || c.Class == "" }) {
 		return nil
 	}
 	key := &Key{Columns: columns, Index: len(t.Keys), Tag: t.Tag}

@@ -148,7 +148,8 @@ func (l *loader) mergeParts() {
 		if root := l.Tables[rootName]; root != nil && root != part {
 			root.schemas, l.Tables[name] = append(root.schemas, part.schemas...), root
 			root.Coarse, root.Uncached = cmp.Or(root.Coarse, part.Coarse), cmp.Or(root.Uncached, part.Uncached)
-			root.Opaque, root.UnknownWrites = cmp.Or(root.Opaque, part.Opaque), cmp.Or(root.UnknownWrites, part.UnknownWrites)
+			root.Opaque, root.UnknownWrites = cmp.Or(root.Opaque, part.Opaque),
+				cmp.Or(root.UnknownWrites, part.UnknownWrites)
 		}
 	}
 	clear(l.parents)
@@ -166,7 +167,8 @@ func (l *loader) addColumn(row []string) {
 	limit, _ := strconv.ParseInt(row[3], 10, 64)
 	c := &Column{
 		Name: name, Spelled: quote(l.Dialect.Family, row[1]), Type: Type{Class(row[2]), limit}, Index: len(t.Columns),
-		Nullable: is.has("nullable"), HasDefault: is.has("default"), Computed: is.has("computed"), Serial: is.has("serial"),
+		Nullable: is.has("nullable"), HasDefault: is.has("default"), Computed: is.has("computed"),
+		Serial: is.has("serial"),
 	}
 	t.Columns, t.byName[name] = append(t.Columns, c), c
 }
@@ -257,7 +259,8 @@ func (l *loader) applySettings() {
 		if l.column(r.Child) != nil && l.column(r.Parent) != nil {
 			parent := l.Tables[r.Parent.Table]
 			parent.Children = append(parent.Children, &Reference{
-				Child: l.Tables[r.Child.Table], From: []string{r.Child.Name}, To: []string{r.Parent.Name}, Enforced: true,
+				Child: l.Tables[r.Child.Table], From: []string{r.Child.Name}, To: []string{r.Parent.Name},
+				Enforced: true,
 			})
 		}
 	}

@@ -6,8 +6,10 @@ import (
 	"strings"
 )
 
-const mysqlIdentity = `SELECT DATABASE(), @@read_only + @@innodb_read_only, @@autocommit + 0, @@sql_mode, CURRENT_USER(),
-	@@time_zone, @@collation_connection, @@character_set_results`
+// MariaDB and MySQL each run one of the two comments.
+const mysqlIdentity = `SELECT DATABASE(), @@read_only + @@innodb_read_only, @@autocommit + 0, @@sql_mode,
+	CONCAT(/*M! @@tx_isolation, */ /*!50720 @@transaction_isolation, */ ''),
+	CURRENT_USER(), @@time_zone, @@collation_connection, @@character_set_results`
 
 var mysqlCatalog = catalogQueries{
 	tables: `SELECT t.table_schema, t.table_name, CONCAT_WS(' ',
@@ -41,12 +43,13 @@ var mysqlCatalog = catalogQueries{
 		FROM information_schema.statistics WHERE table_schema = DATABASE() AND index_type IN ('BTREE', 'HASH')
 		ORDER BY BINARY table_name, BINARY index_name, seq_in_index`,
 
-	references: `SELECT k.table_name, k.constraint_name, CONCAT_WS(' ', 'enforced',
+	references: `SELECT k.table_name, k.constraint_name, CONCAT_WS(' ',
 			IF(r.delete_rule IN ('RESTRICT', 'NO ACTION'), NULL, 'on-delete'),
 			IF(r.update_rule IN ('RESTRICT', 'NO ACTION'), NULL, 'on-update')),
 		k.column_name, k.referenced_table_name, k.referenced_column_name
 		FROM information_schema.key_column_usage k LEFT JOIN information_schema.referential_constraints r
-			ON r.constraint_schema = DATABASE() AND r.constraint_name = k.constraint_name AND r.table_name = k.table_name
+			ON r.constraint_schema = DATABASE() AND r.constraint_name = k.constraint_name
+				AND r.table_name = k.table_name
 		WHERE k.table_schema = DATABASE() AND k.referenced_table_schema = DATABASE()
 		ORDER BY BINARY k.table_name, BINARY k.constraint_name, k.ordinal_position`,
 

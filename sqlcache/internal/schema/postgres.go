@@ -65,7 +65,8 @@ var postgresCatalog = catalogQueries{
 				THEN 'new := 0' END
 		FROM` + postgresTables + `JOIN pg_trigger t ON t.tgrelid = c.oid AND NOT t.tgisinternal
 		JOIN pg_proc p ON p.oid = t.tgfoid JOIN pg_language l ON l.oid = p.prolang
-		UNION ALL SELECT c.relname::text, p.proname::text, 'insert', p.proname::text, quote_ident(p.proname) || '()'
+		UNION ALL SELECT c.relname::text, p.proname::text, 'insert update', p.proname::text,
+			quote_ident(p.proname) || '()'
 		FROM` + postgresTables + `JOIN pg_attrdef d ON d.adrelid = c.oid
 		JOIN pg_depend e ON e.classid = 'pg_attrdef'::regclass AND e.objid = d.oid
 			AND e.refclassid = 'pg_proc'::regclass

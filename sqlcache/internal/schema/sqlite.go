@@ -1,6 +1,6 @@
 package schema
 
-// SQLite tells of collations, conflict clauses and deferred keys only in a table's own text. A word that is there for
+// SQLite tells of collations and conflict clauses only in a table's own text. A word that is there for
 // another reason merely costs precision.
 var sqliteCatalog = catalogQueries{
 	tables: `SELECT 'main', name, CASE
@@ -22,14 +22,14 @@ var sqliteCatalog = catalogQueries{
 				THEN ' serial' ELSE '' END
 		FROM ` + sqliteTables + `, pragma_table_xinfo(m.name) c ORDER BY m.name, c.cid`,
 
-	indexes: `SELECT m.name, '', 'primary', c.name, c.pk FROM ` + sqliteTables + `, pragma_table_info(m.name) c WHERE c.pk
+	indexes: `SELECT m.name, '', 'primary', c.name, c.pk
+		FROM ` + sqliteTables + `, pragma_table_info(m.name) c WHERE c.pk
 		UNION ALL SELECT m.name, i.name, CASE WHEN i."unique" AND NOT i.partial THEN 'unique' END, c.name, c.seqno
 		FROM ` + sqliteTables + `, pragma_index_list(m.name) i, pragma_index_info(i.name) c ORDER BY 1, 2, 5`,
 
 	references: `SELECT m.name, f.id,
 			CASE WHEN f.on_delete IN ('NO ACTION', 'RESTRICT') THEN '' ELSE 'on-delete' END ||
-			CASE WHEN f.on_update IN ('NO ACTION', 'RESTRICT') THEN '' ELSE ' on-update' END ||
-			CASE WHEN (SELECT * FROM pragma_foreign_keys) AND m.sql NOT LIKE '%DEFERRED%' THEN ' enforced' ELSE '' END,
+			CASE WHEN f.on_update IN ('NO ACTION', 'RESTRICT') THEN '' ELSE ' on-update' END,
 		f."from", f."table", coalesce(f."to", (SELECT name FROM pragma_table_info(f."table") WHERE pk = f.seq + 1))
 		FROM ` + sqliteTables + `, pragma_foreign_key_list(m.name) f ORDER BY m.name, f.id, f.seq`,
 

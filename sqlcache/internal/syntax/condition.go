@@ -30,13 +30,15 @@ func (ts Tokens) Conjuncts() (all []Tokens) {
 	return all
 }
 
-// Value returns the literal or parameter that an expression is, apart from a cast that keeps a key as it is.
+// Value returns the literal or parameter that an expression is, with the type of any cast as its Qualifier.
 func (ts Tokens) Value() (Token, bool) {
 	if len(ts) == 4 && ts[3].Kind == Group && ts[3].Text == "[" {
 		ts = ts[:3]
 	}
-	if len(ts) == 3 && ts[1].Is("::") && ts[2].Is("int", "integer", "bigint", "int4", "int8", "uuid", "text", "varchar") {
-		ts = ts[:1]
+	if len(ts) == 3 && ts[1].Is("::") && ts[2].Kind == Word {
+		value, ok := ts[:1].Value()
+		value.Qualifier += ts[2].Text
+		return value, ok
 	}
 	if len(ts) == 1 && ts[0].IsParens() {
 		return ts[0].Inner.Value()

@@ -130,7 +130,8 @@ func (d Dialect) parseSelect(ts Tokens) (*Select, error) {
 		return nil, ErrForm
 	}
 	s := &Select{Where: c["where"], Order: c["order"].Skip("by")}
-	s.Merges = c[""].Has("distinct", "distinctrow") || c["group"] != nil || c["having"] != nil
+	s.Merges = c[""].Has("distinct", "distinctrow", "sql_calc_found_rows") ||
+		c["group"] != nil || c["having"] != nil
 	s.Items = c[""].Skip("all", "distinct", "distinctrow").Split(",")
 	s.Rest = slices.Concat(c["group"], c["having"], c["window"], c["limit"], c["offset"], c["fetch"])
 	if i := ts.Index("offset"); i >= 0 {

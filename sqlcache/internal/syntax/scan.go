@@ -100,7 +100,8 @@ func (s *scanner) next() Kind {
 		return s.quoted(b, false, Name)
 	case b == '[' && s.Family == SQLite:
 		return s.past(1, "]", Name)
-	case b == '-' && after == '-' && !s.inShape && (s.Family != MySQL || s.peek(2) <= ' '), b == '#' && s.Family == MySQL:
+	case b == '-' && after == '-' && !s.inShape && (s.Family != MySQL || s.peek(2) <= ' '), b == '#' &&
+		s.Family == MySQL:
 		for s.at < len(s.text) && s.text[s.at] != '\n' && (s.text[s.at] != '\r' || s.Family != PostgreSQL) {
 			s.at++
 		}

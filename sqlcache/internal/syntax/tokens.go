@@ -219,7 +219,8 @@ func (ts Tokens) Format(isKnown func(name string) bool) string {
 			words = append(words, t.format(isKnown))
 		}
 		text := strings.Join(words, " ")
-		if n := len(items); n == 0 || !strings.HasPrefix(text, "(") && text != "?" || !strings.HasSuffix(items[n-1], text) {
+		if n := len(items); n == 0 || !strings.HasPrefix(text, "(") && text != "?" ||
+			!strings.HasSuffix(items[n-1], text) {
 			items = append(items, text)
 		}
 	}

@@ -5,9 +5,11 @@ type Write struct {
 	Verb  string
 	Table Token
 	Alias string
-	// Columns is nil if an INSERT names none. Rows is nil if they come from a query.
-	Columns []string
-	Rows    [][]Tokens
+	// Columns is nil if an INSERT names none. Rows is nil if they are unknown. With Selected, it has the items of a
+	// query, which stand for any number of rows.
+	Columns  []string
+	Rows     [][]Tokens
+	Selected bool
 	// Set is an UPDATE's, or what an INSERT does to a row that it meets in the columns of Conflict, or in any key.
 	Set      []Assignment
 	Conflict []string
@@ -43,7 +45,7 @@ func (d Dialect) ParseWrite(ts Tokens) (*Write, error) {
 	}
 	switch {
 	case w.Verb == "insert":
-		return w, w.parseInsert(ts.Skip("into"))
+		return w, w.parseInsert(d, ts.Skip("into"))
 	case w.Verb == "delete" && !ts.At(0).Is("from"):
 		return nil, ErrForm
 	}
@@ -74,7 +76,7 @@ func (w *Write) parseTarget(ts Tokens) (rest Tokens) {
 	return ts
 }
 
-func (w *Write) parseInsert(ts Tokens) error {
+func (w *Write) parseInsert(d Dialect, ts Tokens) error {
 	ts, err := w.cutUpsert(w.parseTarget(ts))
 	if err != nil || w.Table.Kind == 0 {
 		return ErrForm
@@ -104,6 +106,10 @@ func (w *Write) parseInsert(ts Tokens) error {
 		}
 	case !ts.IsQuery() && !ts.At(0).Inner.IsQuery():
 		return ErrForm
+	default:
+		if q, err := d.ParseQuery(ts); err == nil && q.Select != nil {
+			w.Rows, w.Selected = [][]Tokens{q.Select.Items}, true
+		}
 	}
 	return nil
 }

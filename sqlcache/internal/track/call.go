@@ -8,6 +8,12 @@ import (
 
 	"github.com/avalanche/avalanche/internal/sqlhost"
 	"github.com/avalanche/avalanche/sqlcache/internal/plan"
+	"github.com/avalanche/avalanche/sqlcache/internal/syntax"
+)
+
+var (
+	errDialect    = errors.New("its connection reads quotes in a way of its own")
+	inTransaction = plan.Problem{Cause: "it runs in a transaction, where nothing is cached", Fix: "Read outside it."}
 )
 
 // MaxResult is how many bytes of a result are read ahead. One that is longer is not cached.
@@ -52,13 +58,20 @@ func (db *Database) Start(ctx context.Context, conn Conn, text string, args []dr
 	if c.planner, err = db.plannerFor(ctx, conn); err != nil {
 		return nil, c.failToConnect(err)
 	}
-	c.statement = c.planner.lookUp(text, len(args) > 0)
+	s := conn.Session()
+	if s.identifyAgain(ctx); s != nil && s.id.Dialect != c.planner.catalog.Dialect {
+		c.shape = c.planner.newShape(plan.Unread(c.planner.catalog, text, errDialect))
+	} else {
+		c.statement = c.planner.lookUp(text, len(args) > 0)
+	}
 	if c.values = (plan.Values{Args: args, Literals: c.literals}); !c.Fit(c.values) {
 		c.values.Args, c.unfit = nil, true
 	}
 	if c.Cause != "" && !c.planner.catalog.IsEmpty && !c.Write.ChangesCatalog() &&
 		(c.Write != nil || c.caller.IsFill() || c.caller.CachesQueries()) {
-		db.advise(c.shape)
+		db.advise(c.shape, c.Problem)
+	} else if s != nil && s.tx != nil && c.Read != nil && c.Read.Cacheable && c.caller.CachesQueries() {
+		db.advise(c.shape, inTransaction)
 	}
 	return c, nil
 }
@@ -70,6 +83,11 @@ func (c *Call) Captures() bool {
 
 // Follows reports whether it matters how rows end that have not been read ahead.
 func (c *Call) Follows() bool { return c.Write != nil || !c.OneResult || c.caller.Listens() }
+
+// IsLazy reports whether the database would have made only the rows that are asked for.
+func (c *Call) IsLazy() bool {
+	return c.Write == nil && c.planner.catalog.Dialect.Family == syntax.SQLite
+}
 
 // NeedsLastID reports whether Finish has any use for one.
 func (c *Call) NeedsLastID() bool { return c.Write != nil && c.Write.NeedsLastID() }
@@ -112,13 +130,14 @@ func (c *Call) Finish(outcome plan.Outcome, err error) {
 		if s.ownNames || !c.db.isCurrent(c.planner) {
 			read = plan.UnknownRead(c.planner.catalog)
 		}
-		c.read = sqlhost.Read{Tags: read.Tags(c.values, outcome.Rows), Coarse: read.Coarse, NeverCache: c.Read.NeverCache}
+		c.read = sqlhost.Read{Tags: read.Tags(c.values, outcome.Rows), Coarse: read.Coarse,
+			NeverCache: c.Read.NeverCache}
 		s.describe(&c.read, c.caller.IsFill())
 		c.caller.Depend(c.read)
 	}
 	if write := c.Write; write != nil {
-		if s.ownNames || s.skipsChecks {
-			write = write.Coarsely(s.ownNames)
+		if s.ownNames {
+			write = write.Everything()
 		}
 		c.changes = write.Changes(c.values, outcome)
 		c.db.records.blame(c.record, c.changes)

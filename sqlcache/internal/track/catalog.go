@@ -188,7 +188,8 @@ func (db *Database) endLoad(err error, isNew bool, catalog *schema.Catalog) {
 	if log := db.host.Logger(); err != nil && !db.failing {
 		log.Warn("avalanche: sqlcache could not read the database's catalog, and will try again", "error", err)
 	} else if isNew && catalog.Unmatched(db.settings) != nil {
-		log.Warn("avalanche: the settings for SQL name columns that don't exist", "columns", catalog.Unmatched(db.settings))
+		log.Warn("avalanche: the settings for SQL name columns that don't exist", "columns",
+			catalog.Unmatched(db.settings))
 	}
 	db.loading, db.failing = nil, err != nil
 }

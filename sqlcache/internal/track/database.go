@@ -25,6 +25,7 @@ type Database struct {
 
 	// sessionKey is that of the latest connection, and stands for those that have not been opened yet.
 	sessionKey atomic.Uint64
+	altered    atomic.Bool
 	catalogs
 	records records
 
@@ -41,6 +42,9 @@ func New(host sqlhost.Host, borrow Borrow) *Database {
 
 // Attach starts the background work, which may use Borrow.
 func (db *Database) Attach() { db.detach = db.host.Attach(db, db.maintain) }
+
+// HasAlteredSessions reports whether any may differ from a new one.
+func (db *Database) HasAlteredSessions() bool { return db.altered.Load() }
 
 // Close ends it.
 func (db *Database) Close() {

@@ -82,7 +82,7 @@ func (rs *records) of(p *plan.Plan) *record {
 		text = "(other statements)"
 	}
 	r := cmp.Or(rs.byText[text], new(record))
-	if rs.byText[text] = r; text == p.Text {
+	if rs.byText[text] = r; text == p.Text && (p.Cause != "" || r.problem != inTransaction) {
 		r.writes, r.problem = p.Write != nil, p.Problem
 	}
 	return r
@@ -124,16 +124,17 @@ func (db *Database) Statements() (all []sqlhost.Statement) {
 }
 
 // advise logs a statement's problem once.
-func (db *Database) advise(s *shape) {
+func (db *Database) advise(s *shape, problem plan.Problem) {
 	if s.record.advised.Load() || s.record.advised.Swap(true) {
 		return
 	}
 	db.records.mu.Lock()
 	db.records.advised++
+	s.record.problem = problem
 	count := db.records.advised
 	db.records.mu.Unlock()
 	if count <= maxAdvice {
 		db.host.Logger().Warn("avalanche: sqlcache can't do its best with a statement",
-			"statement", s.Text, "cause", s.Cause, "fix", s.Fix)
+			"statement", s.Text, "cause", problem.Cause, "fix", problem.Fix)
 	}
 }

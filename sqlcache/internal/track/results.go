@@ -26,7 +26,7 @@ func (c *Call) mayCache() bool {
 		return false
 	}
 	s := c.conn.Session()
-	return s == nil || s.tx == nil && !s.ownNames && !s.manualCommit && !s.dirtyReads && !c.OwnResults
+	return !c.OwnResults && (s == nil || s.mayShare())
 }
 
 // Capture answers from memory if it can, and else calls read, which runs the statement.
@@ -174,7 +174,8 @@ func (c *Call) verify(key []byte, cached Result, read func() (Result, error)) (R
 	time.AfterFunc(verifyAfter, func() {
 		if c.caller.Holds(key, cached) && c.record.differed.Add(1) == 1 {
 			c.db.host.Logger().Error("avalanche: a cached result differs from the database's", "statement", c.Text,
-				"fix", "Look for a write that does not pass sqlcache, an ignored column, or a wrong relation or routine.")
+				"fix", "Look for a write that does not pass sqlcache, an ignored column, or a wrong relation or "+
+					"routine.")
 		}
 	})
 	return own, nil

@@ -24,14 +24,14 @@ type Conn interface {
 
 // Session is the state of one open connection. Like that, it is used by one goroutine at a time.
 type Session struct {
-	db      *Database
-	ask     schema.Querier
-	family  syntax.Family
-	replica bool
+	db  *Database
+	ask schema.Querier
 	// key is equal for sessions that give the same results.
 	key uint64
 	// These are as in plan.Session.
-	ownNames, skipsChecks, manualCommit, dirtyReads bool
+	ownNames, newIdentity, dirtyReads bool
+	// id is as the server last gave it.
+	id schema.Identity
 
 	tx *transaction
 }
@@ -42,6 +42,7 @@ type transaction struct {
 	// managed is set if the driver ends it. savepoint names the one that began it, in SQLite.
 	managed   bool
 	savepoint string
+	namesakes int // inner savepoints of that name
 	// unsure is set if it may have ended unseen. Its writes are then published at once, as well as at its end.
 	unsure bool
 	// exposed is set if a fill may have read its writes, so that a rollback is a change too.
@@ -63,10 +64,7 @@ func (db *Database) NewSession(ctx context.Context, ask schema.Querier) (*Sessio
 	if err != nil { // the app's own statements may work all the same
 		id = schema.Identity{}
 	}
-	s := &Session{
-		db: db, ask: ask, family: id.Family, replica: id.Replica, key: xxhash.Sum64String(id.Session),
-		ownNames: !db.identify(id), manualCommit: id.ManualCommit,
-	}
+	s := &Session{db: db, ask: ask, id: id, key: xxhash.Sum64String(id.Session), ownNames: !db.identify(id)}
 	if !s.ownNames {
 		db.sessionKey.Store(s.key)
 	}
@@ -82,7 +80,7 @@ func (s *Session) Begin(ctx context.Context) (began func(readsUncommitted bool))
 			tx.began, tx.writes = outer.began, outer.writes
 			s.publish(ctx, &tx.writes, nil)
 		}
-		s.tx, tx.dirtyReads = tx, readsUncommitted && s.family == syntax.MySQL
+		s.tx, tx.dirtyReads = tx, readsUncommitted && s.id.Family == syntax.MySQL
 	}
 }
 
@@ -116,6 +114,7 @@ func (s *Session) Bypassed(ctx context.Context) {
 
 // changeResults gives the session a key of its own, so that it shares no result with others or with its past.
 func (s *Session) changeResults() {
+	s.db.altered.Store(true)
 	if s.key = rand.Uint64(); s.tx != nil {
 		s.tx.hasSet = true
 	}
@@ -159,10 +158,32 @@ func (s *Session) wrote(ctx context.Context, by *planner, changes sqlhost.Write,
 	}
 }
 
+// identifyAgain is called before a statement is planned.
+func (s *Session) identifyAgain(ctx context.Context) {
+	// In PostgreSQL, our query would take the transaction's snapshot, or fail with it.
+	if s == nil || !s.newIdentity || s.tx != nil && s.id.Family == syntax.PostgreSQL {
+		return
+	}
+	id, err := schema.Identify(ctx, s.ask, s.id.Family)
+	if s.newIdentity = false; err != nil { // assume the worst
+		s.ownNames, s.id.ManualCommit, s.dirtyReads = true, true, true
+		return
+	}
+	if s.id.ManualCommit && !id.ManualCommit { // which has committed
+		s.end(ctx, true, nil)
+	}
+	s.id, s.ownNames = id, s.ownNames || !s.db.identify(id)
+}
+
+// mayShare reports whether the session sees only what has been committed, under the names that others use.
+func (s *Session) mayShare() bool {
+	return s.tx == nil && !s.ownNames && !s.id.ManualCommit && !s.id.DirtyReads && !s.dirtyReads
+}
+
 // starting is called before a statement is sent.
 func (s *Session) starting(p *plan.Session) {
-	if s.tx == nil && (s.manualCommit || p.Control == plan.Chain && p.MayCommit) {
-		s.tx = &transaction{began: s.db.host.Now(), unsure: true}
+	if s.tx == nil && (s.id.ManualCommit || p.Control == plan.Chain && p.MayCommit) {
+		s.tx = &transaction{began: s.db.host.Now(), unsure: true, savepoint: p.Savepoint}
 	}
 }
 
@@ -171,8 +192,11 @@ func (s *Session) apply(ctx context.Context, p *plan.Session, err error) {
 	if p.OwnResults {
 		s.changeResults()
 	}
-	s.ownNames, s.skipsChecks = s.ownNames || p.OwnNames, s.skipsChecks && !p.RestoresChecks || p.SkipsChecks
-	s.manualCommit, s.dirtyReads = s.manualCommit || p.ManualCommit, s.dirtyReads || p.DirtyReads
+	if p.OwnNames {
+		s.db.altered.Store(true)
+	}
+	s.ownNames, s.dirtyReads = s.ownNames || p.OwnNames, s.dirtyReads || p.DirtyReads
+	s.newIdentity = s.newIdentity || p.NewIdentity
 	tx := s.tx
 	if tx == nil {
 		if (p.Control == plan.Begin || p.Control == plan.Save) && err == nil {
@@ -180,14 +204,21 @@ func (s *Session) apply(ctx context.Context, p *plan.Session, err error) {
 		}
 		return
 	}
-	ends := p.Control == plan.Commit || p.Control == plan.Rollback ||
-		p.Control == plan.Release && p.Savepoint == tx.savepoint
-	// After an error, PostgreSQL waits for a ROLLBACK. The others may have rolled back, and go on without a transaction.
-	mayHaveEnded := err != nil && s.family != syntax.PostgreSQL
+	isOwn := p.Savepoint == tx.savepoint && err == nil
+	if p.Control == plan.Save && isOwn {
+		tx.namesakes++
+	}
+	releases := p.Control == plan.Release && isOwn
+	ends := p.Control == plan.Commit || p.Control == plan.Rollback || releases && tx.namesakes == 0
+	if releases {
+		tx.namesakes--
+	}
+	// After an error, PostgreSQL waits for a ROLLBACK. The others may have rolled back by themselves.
+	mayHaveEnded := err != nil && s.id.Family != syntax.PostgreSQL
 	switch {
 	case ends && !tx.managed && !mayHaveEnded:
 		s.end(ctx, p.Control != plan.Rollback, err)
-	case ends, p.Control == plan.Begin, p.Control == plan.Chain, p.MayCommit, mayHaveEnded:
+	case ends, releases, p.Control == plan.Begin, p.Control == plan.Chain, p.MayCommit, mayHaveEnded:
 		tx.unsure = true
 		s.publish(ctx, &tx.writes, nil)
 	}
@@ -195,7 +226,7 @@ func (s *Session) apply(ctx context.Context, p *plan.Session, err error) {
 
 // describe completes a read with what its session may have seen.
 func (s *Session) describe(read *sqlhost.Read, byFill bool) {
-	read.Replica, read.Uncommitted = s.replica, s.dirtyReads
+	read.Replica, read.Uncommitted = s.id.Replica, s.dirtyReads || s.id.DirtyReads
 	if tx := s.tx; tx != nil {
 		hasWritten := len(tx.writes.Grids) > 0
 		read.Snapshot, read.Uncommitted = tx.began, read.Uncommitted || tx.dirtyReads || hasWritten
