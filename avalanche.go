@@ -18,6 +18,7 @@
 //   - Rules, or RulesFile for a YAML file that is reloaded, and Defaults for the fields that rules leave out.
 //   - Redis or RedisURL, so that instances share entries, fills and invalidations.
 //   - Memory, the bound on this instance's entries.
+//   - SQL, for a database that package sqlcache has opened. Its commits invalidate by themselves.
 //   - Filters, the Bloom filters that keep missing ids from the database.
 //
 // # Rule
@@ -27,7 +28,8 @@
 //   - How long a response lives: TTL, StaleWhileRevalidate, StaleIfError, NullTTL, FollowHeaders, Pinned, Warm.
 //   - Who may share it: guests by default, everyone with Public, or each identity with Scope. Query, Headers and
 //     Cookies change the key.
-//   - What removes it: Tags on a read, and Invalidates on a write.
+//   - What removes it: Tags on a read, and Invalidates on a write. With sqlcache it needs neither, and
+//     CacheQueries caches the handler's SELECTs too.
 //   - What protects the handler: Filter, MaxConcurrent, Backend, Priority, RunRate, ClientRate, Breaker, Timeout and
 //     Fallback. A cap that tunes itself and the breaker are on by default.
 //
