@@ -4,6 +4,8 @@ go 1.26.0
 
 replace github.com/avalanche/avalanche => ../
 
+replace github.com/avalanche/avalanche/sqlcache/pgxcache => ../sqlcache/pgxcache
+
 require (
 	github.com/alexedwards/scs/v2 v2.9.0
 	github.com/gin-contrib/cors v1.7.7
@@ -127,5 +129,3 @@ require (
 	modernc.org/memory v1.12.1 // indirect
 	modernc.org/sqlite v1.63.0
 )
-
-replace github.com/avalanche/avalanche/sqlcache/pgxcache => ../sqlcache/pgxcache
