@@ -2,6 +2,7 @@ package prommetrics_test
 
 import (
 	"context"
+	"database/sql/driver"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -18,7 +19,11 @@ import (
 	"github.com/avalanche/avalanche/internal/bench"
 	"github.com/avalanche/avalanche/internal/redistest"
 	"github.com/avalanche/avalanche/prommetrics"
+	"github.com/avalanche/avalanche/sqlcache"
 )
+
+// unused is a database that gets no statement, which is enough for its metrics to exist.
+type unused struct{ driver.Connector }
 
 func scrapeAfterTraffic(t *testing.T) string {
 	cache := bench.Cache(t, core.Config{
@@ -26,6 +31,8 @@ func scrapeAfterTraffic(t *testing.T) string {
 		Rules:    []core.Rule{{Route: "GET /products/{id}", TTL: time.Hour}},
 		Filters:  []core.Filter{{Name: "product", Load: func(context.Context, func(string)) error { return nil }}},
 	})
+	db := sqlcache.OpenDB(cache, unused{})
+	defer func() { _ = db.Close() }()
 	registry := prometheus.NewPedanticRegistry()
 	registry.MustRegister(prommetrics.NewCollector(cache))
 	app := bench.App("gin", cache, bench.Answer{Status: 200, Body: []byte("{}")})
