@@ -187,9 +187,10 @@ func (db *Database) endLoad(err error, isNew bool, catalog *schema.Catalog) {
 	defer db.loadMu.Unlock()
 	if log := db.host.Logger(); err != nil && !db.failing {
 		log.Warn("avalanche: sqlcache could not read the database's catalog, and will try again", "error", err)
-	} else if isNew && catalog.Unmatched(db.settings) != nil {
-		log.Warn("avalanche: the settings for SQL name columns that don't exist", "columns",
-			catalog.Unmatched(db.settings))
+	} else if isNew {
+		if names := catalog.Unmatched(db.settings); names != nil {
+			log.Warn("avalanche: the settings for SQL name columns that don't exist", "columns", names)
+		}
 	}
 	db.loading, db.failing = nil, err != nil
 }

@@ -21,7 +21,6 @@ type Database struct {
 	settings sqlhost.Settings
 	borrow   Borrow
 	detach   func()
-	id       uint64
 
 	// sessionKey is that of the latest connection, and stands for those that have not been opened yet.
 	sessionKey atomic.Uint64
@@ -33,11 +32,9 @@ type Database struct {
 	doubts []doubt
 }
 
-var handles atomic.Uint64
-
 // New makes no connection.
 func New(host sqlhost.Host, borrow Borrow) *Database {
-	return &Database{host: host, settings: host.Settings(), borrow: borrow, id: handles.Add(1)}
+	return &Database{host: host, settings: host.Settings(), borrow: borrow}
 }
 
 // Attach starts the background work, which may use Borrow.
